@@ -1,0 +1,124 @@
+"""How a workload is compared and timed."""
+
+import gc
+import importlib
+import statistics
+import time
+import tracemalloc
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+import collatekit as ck
+
+
+def host(array: Any) -> np.ndarray:
+    if hasattr(array, "cpu"):
+        return array.cpu().numpy()
+    return array.get() if hasattr(array, "get") else np.asarray(array)
+
+
+def same(ours: Any, theirs: Any) -> None:
+    """All that the peer gives is in our result too, in the same dtype."""
+    if hasattr(theirs, "keys"):
+        for key in theirs:
+            same(ours[key], theirs[key])
+    elif isinstance(theirs, tuple):
+        for one, other in zip(ours, theirs, strict=False):
+            same(one, other)
+    elif isinstance(theirs, list | int):
+        assert ours == theirs
+    else:
+        np.testing.assert_array_equal(host(ours), host(theirs), strict=True)
+
+
+def nbytes(batch: Any) -> int:
+    if isinstance(batch, dict | tuple):
+        return sum(map(nbytes, batch.values() if isinstance(batch, dict) else batch))
+    return getattr(batch, "nbytes", 0)
+
+
+@dataclass
+class Case:
+    """`ours` and each of `peers` get the same inputs, which differ from call to call. The fastest peer counts."""
+
+    name: str
+    target: float
+    inputs: Sequence[Any]
+    ours: Callable[[Any], Any]
+    peers: dict[str, Callable[[Any], Any]]
+    check: Callable[[Any, Any], None] = same
+    wait: Callable[[Any], Any] = lambda result: None
+    seconds: float = 3.0
+    least_rounds: int = 7
+    fresh: bool = False  # use each input once, since a peer compiles for what it has seen
+    peak: bool = False
+
+
+@dataclass
+class Result:
+    name: str
+    figure: float
+    target: float
+    met: bool
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+def run(case: Case) -> Result:
+    for peer in case.peers.values():
+        case.check(case.ours(case.inputs[0]), peer(case.inputs[0]))
+    calls = {"": case.ours, **case.peers}
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    inputs = case.inputs[1:] if case.fresh else case.inputs
+    gc.collect()
+    end, rounds = time.perf_counter() + case.seconds, 0
+    while rounds < len(inputs) if case.fresh else rounds < case.least_rounds or time.perf_counter() < end:
+        # Who goes first finds the samples outside the cache, so they take turns.
+        for name in list(calls)[:: -1 if (rounds + rounds // len(inputs)) % 2 else 1]:
+            start = time.perf_counter()
+            result = calls[name](inputs[rounds % len(inputs)])
+            case.wait(result)
+            times[name].append(time.perf_counter() - start)
+            del result
+        rounds += 1
+    medians = {name: statistics.median(found) for name, found in times.items()}
+    ours = medians.pop("")
+    peer = min(medians, key=medians.__getitem__)
+    details = {"peer": peer, "peer_ms": medians[peer] * 1e3, "ours_ms": ours * 1e3}
+    if case.peak:
+        details["peak"] = peak_over_batch(case)
+    ratio = medians[peer] / ours
+    return Result(case.name, ratio, case.target, ratio >= case.target and details.get("peak", 1) <= 1.25, details)
+
+
+def peak_over_batch(case: Case) -> float:
+    """The most memory in use over a series of calls, idle buffers included, over the largest batch.
+
+    tracemalloc sees NumPy's allocations, and large torch batches are allocated through NumPy.
+    """
+    ck.release_memory()
+    tracemalloc.start()
+    largest = max(nbytes(case.ours(samples)) for samples in case.inputs)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak >= largest, "the batch was allocated where tracemalloc cannot see it"
+    return peak / largest
+
+
+def run_suite(suite, only):
+    results = []
+    for case in importlib.import_module(f"bench.{suite}").cases():
+        if only in case.name:
+            result = run(case) if isinstance(case, Case) else case
+            details = ", ".join(
+                f"{key} {value:.4g}" if isinstance(value, float) else f"{key} {value}"
+                for key, value in result.details.items()
+            )
+            verdict = "ok" if result.met else "MISSED"
+            print(
+                f"{result.name:33}{result.figure:9.2f}  target {result.target:<6.4g} {verdict:7}{details}", flush=True
+            )
+            results.append(result)
+    return results

@@ -1,0 +1,62 @@
+"""Samples into batches and back, on the library and device that the samples use."""
+
+from ._arrays.functions import Padded, Ragged, concat, length_mask, pad, stack, unpad
+from ._backends.memory import release_memory
+from ._collator.collator import Collator, collate, split, unbatch
+from ._errors import CollateError
+from ._inspect.describe import describe
+from ._inspect.suggest import suggest
+from ._packing.attention import segment_mask
+from ._packing.pack import Pack
+from ._packing.plan import plan_packs
+from ._packing.sampler import TokenBatchSampler
+from ._recipes.causal import CausalLM
+from ._recipes.masked import MaskedLM
+from ._recipes.mixing import CutMix, MixUp
+from ._recipes.preference import Preference
+from ._recipes.seq2seq import Seq2Seq
+from ._recipes.time_major import TimeMajor, pack_time_major, unpack_time_major
+from ._rules import Concat, Drop, Keep, Pad, Stack
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CausalLM",
+    "CollateError",
+    "Collator",
+    "Concat",
+    "CutMix",
+    "Drop",
+    "Keep",
+    "MaskedLM",
+    "MixUp",
+    "Pack",
+    "Pad",
+    "Padded",
+    "Preference",
+    "Ragged",
+    "Seq2Seq",
+    "Stack",
+    "TimeMajor",
+    "TokenBatchSampler",
+    "collate",
+    "concat",
+    "describe",
+    "length_mask",
+    "pack_time_major",
+    "pad",
+    "plan_packs",
+    "release_memory",
+    "segment_mask",
+    "split",
+    "stack",
+    "suggest",
+    "unbatch",
+    "unpack_time_major",
+    "unpad",
+]
+
+# Pickles name a class by its module. The private modules may move; this one will not.
+for _name in __all__:
+    globals()[_name].__module__ = __name__
+del _name

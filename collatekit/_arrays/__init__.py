@@ -1,0 +1,1 @@
+"""Layer 2, first half: reading a field's values as arrays, and stacking, padding and joining them."""

@@ -1,0 +1,86 @@
+"""Fills: checked once as options, and again against the dtype that they meet."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from .._backends import HOST, Array, library_of
+from .._backends.dtypes import info
+from .._errors import CollateError
+from .._tree import is_array
+from .casts import scalar_fits
+from .column import Column
+from .field import Field, Site
+from .reading import read
+
+_SCALARS = (int, float, complex, np.datetime64, np.timedelta64)
+
+
+def is_scalar(fill: Any) -> bool:
+    return isinstance(fill, _SCALARS)
+
+
+def settle_fill(fill: Any) -> Any:
+    """A fill as Python numbers in nested tuples, so that a rule holds no buffer and compares by value."""
+    if isinstance(fill, np.datetime64 | np.timedelta64):
+        return fill
+    if is_array(fill):
+        fill = library_of(fill).to_host(fill).tolist()
+    if isinstance(fill, list | tuple):
+        return tuple(map(settle_fill, fill))
+    if not is_scalar(fill):
+        raise CollateError(f"fill must be a number or an array, but is {fill!r}.")
+    return fill
+
+
+def kind_of_fill(fill: Any) -> str:
+    while isinstance(fill, tuple) and fill:
+        fill = fill[0]
+    return {bool: "b", float: "f", complex: "c"}.get(type(fill), "i")
+
+
+def scalar_fill(fill: Any, dtype: str) -> np.ndarray[Any, Any]:
+    """The fill as a 0-d array that holds this dtype."""
+    if info(dtype).kind in "Mm":
+        return _date_fill(fill, dtype)
+    if isinstance(fill, np.datetime64 | np.timedelta64) or not _fits(fill, dtype):
+        fix = "Choose another fill, or a dtype= that holds it"
+        if type(fill) is int and info(dtype).kind in "fc" and abs(fill) <= info(dtype).high:
+            fix += f"; to let it round, write {float(fill)!r}"
+        raise CollateError(f"{dtype} cannot hold the fill {fill!r}.\n{fix}.")
+    if info(dtype).kind in "biu":
+        return np.array(int(fill.real), dtype)
+    return np.array(complex(fill) if info(dtype).kind == "c" else float(fill.real), HOST.storage(dtype))
+
+
+_fits = lru_cache(maxsize=256, typed=True)(scalar_fits)
+
+
+def _date_fill(fill: Any, dtype: str) -> np.ndarray[Any, Any]:
+    if type(fill) is int and fill == 0:
+        return np.array("NaT", dtype)
+    if isinstance(fill, np.dtype(dtype).type) and (np.isnat(fill) or fill.astype(dtype) == fill):
+        return np.array(fill, dtype)
+    raise CollateError(f"{dtype} cannot hold the fill {fill!r}.\nLeave the fill out, which gives NaT.")
+
+
+def apply_array_fill(column: Column, values: Array, real: Array, fill: Any) -> Array:
+    """`values` with the fill wherever `real`, a mask of `work.builder` that broadcasts, is False."""
+    work = column.work
+    try:
+        filler = read(Field([fill], Site(column.home.name)), column.dtype)
+    except CollateError as error:
+        raise CollateError(f"in the fill: {error._problem}") from None
+    shape, block = filler.sample_shape(), tuple(values.shape)
+    if len(shape) > len(block) or any(a not in (1, b) for a, b in zip(shape[::-1], block[::-1], strict=False)):
+        raise CollateError(
+            f"a fill of shape {tuple(shape)} does not broadcast over the padded batch {block}.\n"
+            "Give it the trailing axes of a sample, with 1 on the padded ones."
+        )
+    filler.move_to(work)
+    with work.scope():
+        real = work.adopt(real, work.builder, "bool")
+        return work.xp.where(real, values, work.reshape(filler.flatten(), shape))

@@ -1,0 +1,148 @@
+"""The array functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from .._backends import HOST, Array, library_of
+from .._errors import CollateError, choice, integer
+from .._tree import is_array
+from .column import Column
+from .field import MAX_BYTES, Field, Site, as_samples
+from .fill import kind_of_fill, settle_fill
+from .held import Held, host_integers, sample_axes, windows
+from .joining import Joining
+from .padding import plan_padding
+from .reading import read
+from .stacking import stack_column
+from .width import PerAxis, Side, settle_axes, settle_spec
+
+
+class Padded(NamedTuple):
+    """A padded batch.
+
+    Attributes:
+        values: The samples and the fill, of shape `(B, ...)`.
+        mask: Bool, True on real data, of shape `(B, *padded sizes)`.
+        lengths: Of shape `(B,)`, or `(B, k)` for a tuple of k axes.
+    """
+
+    values: Array
+    mask: Array
+    lengths: Array
+
+
+class Ragged(NamedTuple):
+    """A joined batch. Sample `i` lies from `offsets[i]` to `offsets[i + 1]` on the joined axis.
+
+    Attributes:
+        values: The samples, one after another.
+        offsets: Of shape `(B + 1,)`.
+    """
+
+    values: Array
+    offsets: Array
+
+
+def column_of(arrays: Iterable[Any], kind: str = "i", max_bytes: int = MAX_BYTES) -> Column:
+    field = Field(as_samples(arrays), Site(max_bytes=max_bytes))
+    field.require_all()
+    return read(field, kind=kind)
+
+
+def stack(arrays: Iterable[Any], *, axis: int = 0) -> Array:
+    """Stack samples of one shape along a new axis, which is `axis` of the result."""
+    column = column_of(arrays)
+    return stack_column(column, len(column.field.values), integer("axis", axis))
+
+
+def concat(arrays: Iterable[Any], *, axis: int = 0) -> Ragged:
+    """Join samples along one of their axes. All other axes must agree."""
+    column = column_of(arrays)
+    plan = Joining(column, integer("axis", axis), len(column.field.values))
+    return Ragged(column.deliver(plan.join(column), None), column.home.integers(plan.offsets))
+
+
+def pad(
+    arrays: Iterable[Any],
+    fill: Any = 0,
+    *,
+    axis: int | Sequence[int] = 0,
+    side: Side = "right",
+    length: PerAxis = None,
+    max_length: PerAxis = None,
+    multiple_of: PerAxis = None,
+    buckets: Iterable[int] | None = None,
+    truncate: Side | None = None,
+    batch_first: bool = True,
+    max_bytes: int = MAX_BYTES,
+) -> Padded:
+    """Pad samples to one width and stack them. The width is the longest sample's, unless an option sets it.
+
+    Args:
+        arrays: Arrays of one library, or (nested) lists of numbers.
+        fill: A number, or an array that broadcasts over the padded batch. The dtype must hold it.
+        axis: The sample's axis to pad, or a tuple of them in ascending order.
+        side: Where the fill goes.
+        length: The exact width. Like the next two, one value or one for each axis.
+        max_length: The greatest width.
+        multiple_of: Rounds the width up.
+        buckets: The widths to choose from; the smallest that fits is taken.
+        truncate: The end to cut from a sample over the limit. Without it, such a sample is an error.
+        batch_first: If False, the values are `(L, B, ...)`. Mask and lengths stay batch-first.
+        max_bytes: A larger batch is refused before it is allocated.
+    """
+    spec = settle_spec(axis, side, length, max_length, multiple_of, buckets, truncate, batch_first)
+    if not is_array(fill) or library_of(fill) is HOST:  # another library's array may carry a gradient
+        fill = settle_fill(fill)
+    column = column_of(arrays, kind_of_fill(fill), integer("max_bytes", max_bytes, 0))
+    axes, plan = plan_padding(column, spec, len(column.field.values))
+    values = plan.values(column, axes, fill)
+    if not batch_first:
+        values = column.work.move_axis(values, 0, 1)
+    return Padded(column.deliver(values), plan.mask(column.field, column.home), plan.lengths(column.home))
+
+
+def unpad(
+    values: Array,
+    lengths: Any,
+    *,
+    axis: int | Sequence[int] = 0,
+    side: Side = "right",
+    batch_first: bool = True,
+) -> list[Array]:
+    """The samples of a padded batch, possibly as views. The options are those that `pad` was given."""
+    choice("side", side, "right", "left")
+    held = Held(values if is_array(values) else stack(values))
+    axes = sample_axes(settle_axes(axis, batch_first), held.shape)
+    rows = held.shape[0 if batch_first else 1]
+    sizes = host_integers(lengths, "lengths")
+    expected = (rows, len(axes)) if isinstance(axis, tuple | list) else (rows,)
+    if sizes.shape != expected:
+        raise CollateError(f"lengths has shape {sizes.shape}, but values of shape {held.shape} need {expected}.")
+    widths = tuple(held.shape[each + 1] for each in axes) if batch_first else held.shape[:1]
+    found = enumerate(windows(sizes.reshape(rows, len(axes)), axes, widths, side == "left"))
+    return held.pieces((row, *window) if batch_first else (*window, row) for row, window in found)
+
+
+def length_mask(lengths: Any, length: int, *, side: Side = "right") -> Array:
+    """A bool mask of shape `(*lengths.shape, length)`, True on real data.
+
+    A length outside 0 to `length` is an error, except under `jax.jit` and on `meta`, which hide it.
+    """
+    choice("side", side, "right", "left")
+    length = integer("length", length, 0)
+    held = Held(lengths if is_array(lengths) else host_integers(lengths, "lengths"))
+    work = held.work
+    if not held.dtype.startswith(("int", "uint")):
+        raise CollateError(f"lengths must be integers, but found {held.dtype}.")
+    if work.can_read(held.array):
+        sizes = host_integers(held.array, "lengths").reshape(-1, 1)
+        if sizes.size and sizes.max() > length:
+            windows(sizes, (0,), (length,), False)
+        builder = held.home.builder
+        mask = builder.reshape(builder.mask(sizes, (length,), side == "left"), (*held.shape, length))
+        return held.home.adopt(mask, builder, "bool")
+    places, sizes = work.arange(length), work.astype(held.array, work.default_dtype("i"))[..., None]
+    return places >= length - sizes if side == "left" else places < sizes

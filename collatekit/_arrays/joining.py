@@ -1,0 +1,68 @@
+"""Joining: samples one after another along an axis, with filler at the end where a width is asked for."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._backends import Array, Backend
+from .._backends.dtypes import info
+from .._backends.layout import Ints, offsets_of
+from .column import Column
+from .padding import arrange
+from .width import FREE, Width
+
+
+class Joining:
+    """Each row's length on the joined axis, and the width of the result."""
+
+    def __init__(self, column: Column, axis: int, rows: int, width: Width = FREE, spare: int = 0) -> None:
+        (self.axis,), lengths = column.measure((axis,), rows, "Only the joined axis may differ. Pad(axis={}) pads.")
+        self.lengths = lengths[:, 0]
+        self.offsets = offsets_of(self.lengths)
+        self.total = int(self.offsets[-1])
+        if width.limit is not None and self.total + spare > width.limit:
+            room = ", and one is kept for filler indices to point at" if spare else ""
+            raise column.field.error(
+                int(self.lengths.argmax()),
+                f"this is the longest sample, and all hold {self.total} elements{room}, "
+                f"but {width.limit_name} is {width.limit}.\nRaise it, or use fewer samples.",
+            )
+        self.width = width.fit(self.total + spare)
+
+    def join(self, column: Column) -> Array:
+        """The samples joined on the column's `work`, without filler."""
+        shape = list(column.sample_shape())
+        shape[self.axis] = self.width
+        column.field.spend(math.prod(shape) * info(column.dtype).itemsize, int(self.lengths.argmax()))
+        shape[self.axis] = self.total
+        column.stage()
+        if column.parts is None and not (self.axis and column.shapes):
+            return column.work.reshape(column.flat, tuple(shape))
+        return column.work.concat(column.arrays(), self.axis)
+
+    def fill_up(self, column: Column, joined: Array, fill: Any) -> Array:
+        """What `join` gave, with its filler, at home."""
+        if self.width > self.total:
+            whole = Column(column.field, column.work, column.home, column.dtype, [joined.shape], [0], [joined])
+            shape = (*joined.shape[: self.axis], self.width, *joined.shape[self.axis + 1 :])
+            block = arrange(whole, np.array([[self.total]]), (self.axis,), shape, False, fill)
+            joined = column.work.reshape(block, shape)
+        return column.deliver(joined, None)
+
+    def sample_index(self, home: Backend) -> Array:
+        counts = np.append(self.lengths, self.width - self.total)
+        return home.integers(np.repeat(np.arange(len(counts)), counts))
+
+    def mask(self, home: Backend) -> Array:
+        return home.from_host(np.arange(self.width) < self.total)
+
+
+def shift_indices(work: Backend, indices: Array, axis: int, shifts: Ints) -> Array:
+    """Add a shift for each position along the axis. The sum is taken signed, where every library has it."""
+    shifts = shifts.reshape(-1, *[1] * (indices.ndim - axis - 1))
+    with work.scope():
+        shifted = work.astype(indices, work.default_dtype("i")) + work.integers(shifts)
+    return work.astype(shifted, work.dtype_name(indices.dtype))

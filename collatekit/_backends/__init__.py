@@ -1,0 +1,18 @@
+"""Layer 1: the few primitives that touch arrays. Only this layer names a framework."""
+
+from .layout import Layout
+from .numpy import HOST
+from .registry import backend_named, cache_by_type, is_array_type, library_of, settle_destination
+from .standard import Array, Backend
+
+__all__ = [
+    "HOST",
+    "Array",
+    "Backend",
+    "Layout",
+    "backend_named",
+    "cache_by_type",
+    "is_array_type",
+    "library_of",
+    "settle_destination",
+]

@@ -1,0 +1,65 @@
+"""CuPy. Its functions make arrays on the current device, so all work runs in `scope`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any, Self
+
+import array_api_compat.cupy
+import cupy
+import numpy as np
+
+from .._errors import CollateError
+from . import forks
+from .numpy import HOST
+from .standard import Array, Backend
+
+
+class CuPy(Backend):
+    accelerator = True
+
+    def at(self, device: Any) -> Self:
+        forks.refuse_if_inherited("CUDA")
+        if isinstance(device, str):
+            kind, _, number = device.partition(":")
+            if kind != "cuda" or (number and not number.isdigit()):
+                raise CollateError(f"CuPy has no device {device!r}.\nUse 'cuda' or one such as 'cuda:1'.")
+            device = int(number) if number else cupy.cuda.Device().id
+        return super().at(f"cuda:{int(device)}")
+
+    def locate(self, arrays: Sequence[Array]) -> Backend | None:
+        numbers = {array.device.id for array in arrays}
+        return self.at(numbers.pop()) if len(numbers) == 1 else None
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        return cupy.cuda.Device(int(self.device.partition(":")[2]))
+
+    def default_dtype(self, kind: str) -> str:
+        return HOST.default_dtype(kind)
+
+    def admit(self, name: str) -> str:
+        if not hasattr(self.xp, name):
+            raise self.lacks(name)
+        return name
+
+    def arange(self, stop: int) -> Array:
+        with self.scope():
+            return cupy.arange(stop)
+
+    def from_host(self, array: np.ndarray[Any, Any], batch_axis: int | None = None) -> Array:
+        return self.move(array)  # CuPy stages it in pinned memory, and does not wait
+
+    def to_host(self, array: Array) -> np.ndarray[Any, Any]:
+        with self.scope():
+            return array.get()
+
+    def move(self, array: Array, batch_axis: int | None = None) -> Array:
+        with self.scope():
+            return cupy.asarray(array)
+
+    def stack(self, parts: Sequence[Array]) -> Array:
+        return self.flatten(parts).reshape(len(parts), *parts[0].shape)  # cupy.stack loops in Python
+
+
+CUPY = CuPy("cupy", array_api_compat.cupy)

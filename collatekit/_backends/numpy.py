@@ -1,0 +1,192 @@
+"""NumPy. Its tuned primitives also serve torch and JAX on the CPU, through views."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+
+from .._errors import CollateError
+from . import memory
+from .layout import Ints, Layout, Shape
+from .standard import Array, Backend
+
+_DEFAULTS = {"i": "int64", "f": "float64", "c": "complex128"}
+_SHORT_ROW = 1 << 15  # bytes; below this a row costs more as a Python step than as a copy
+_MOST_FILLERS = 1 << 12
+
+
+class NumPy(Backend):
+    def __str__(self) -> str:
+        return self.name
+
+    def at(self, device: Any) -> Self:
+        if device not in (None, "cpu"):
+            raise CollateError(
+                f"NumPy has no device {device!r}.\nName the library too: backend='torch', 'jax' or 'cupy'."
+            )
+        return self
+
+    def locate(self, arrays: Sequence[Array]) -> Backend:
+        return self
+
+    def lower(self, arrays: Sequence[Array]) -> tuple[Backend, Sequence[Array]]:
+        """Plain arrays in native byte order, for scalars, memmaps and files from other machines."""
+        return self, [np.asarray(array, array.dtype.newbyteorder("=")) for array in arrays]
+
+    def default_dtype(self, kind: str) -> str:
+        return _DEFAULTS[kind]
+
+    def admit(self, name: str) -> str:
+        if self.dtype_name(self.storage(name)) != name:
+            raise CollateError(f"NumPy has no dtype {name}.\nImport ml_dtypes, or give the rule a dtype=.")
+        return name
+
+    def storage(self, name: str) -> np.dtype[Any]:
+        """The dtype that holds this one's values. NumPy knows the small floats only through ml_dtypes."""
+        try:
+            return np.dtype(name)
+        except TypeError:
+            return np.dtype(np.float32)
+
+    def astype(self, array: Array, name: str) -> Array:
+        dtype = self.storage(name)
+        if array.dtype == dtype or array.size * dtype.itemsize < memory.LARGE:
+            return array.astype(dtype, copy=False)
+        out = memory.empty(array.shape, dtype)
+        out[...] = array
+        return out
+
+    def from_host(self, array: np.ndarray[Any, Any], batch_axis: int | None = None) -> Array:
+        return array
+
+    def to_host(self, array: Array) -> np.ndarray[Any, Any]:
+        return array
+
+    def adopt(self, array: Array, source: Backend, dtype: str, batch_axis: int | None = None) -> Array:
+        if source is self:
+            return array
+        array = source.to_host(array)
+        return array if array.flags.writeable else array.copy()
+
+    def reshape(self, array: Array, shape: Shape) -> Array:
+        return array.reshape(shape)
+
+    def compact(self, array: Array) -> Array:
+        return np.asarray(array, order="C")
+
+    def slice(self, array: Array, index: tuple[Any, ...]) -> Array:
+        return array[(*index, ...)]
+
+    def concat(self, parts: Sequence[Array], axis: int = 0) -> Array:
+        if not self.tuned:
+            return super().concat(parts, axis)
+        shape = list(parts[0].shape)
+        shape[axis] = sum([part.shape[axis] for part in parts])
+        if axis == 0:
+            return self._join(parts, math.prod(shape)).reshape(shape)
+        return np.concatenate(parts, axis, out=memory.empty(tuple(shape), parts[0].dtype))
+
+    def stack(self, parts: Sequence[Array]) -> Array:
+        if not self.tuned:
+            return super().stack(parts)
+        return self._join(parts, len(parts) * parts[0].size).reshape(len(parts), *parts[0].shape)
+
+    def flatten(self, parts: Sequence[Array]) -> Array:
+        if not self.tuned:
+            return super().flatten(parts)
+        return self._join(parts, sum([part.size for part in parts]))
+
+    def _join(self, parts: Sequence[Array], size: int) -> Array:
+        dtype = parts[0].dtype
+        if size * dtype.itemsize < memory.LARGE:
+            try:
+                return np.frombuffer(bytearray().join(parts), dtype)
+            except TypeError:  # a strided view has no plain bytes
+                pass
+        return self.write_flat(parts, memory.empty((size,), dtype))
+
+    def write_flat(self, parts: Sequence[Array], out: Array) -> Array:
+        start = 0
+        for part in parts:
+            stop = start + part.size
+            out[start:stop].reshape(part.shape)[...] = part
+            start = stop
+        return out
+
+    def pad(self, parts: Sequence[Array], layout: Layout) -> Array:
+        if not self.tuned:
+            return super().pad(parts, layout)
+        block = layout.block
+        row = math.prod(layout.shape) * layout.fill.itemsize
+        short = row < _SHORT_ROW
+        whole_rows = layout.axes == (0,) and len(parts) == block[0]
+        if short and whole_rows and block[1] < _MOST_FILLERS and 0 < row * block[0] < 2 * memory.LARGE:
+            with contextlib.suppress(TypeError):  # a strided view has no plain bytes
+                return _join_with_filler(parts, layout).reshape(block)
+        out = memory.empty(block, layout.fill.dtype)
+        if short:
+            out[...] = layout.fill
+        else:
+            out[np.setdiff1d(np.arange(block[0]), layout.slots, assume_unique=True)] = layout.fill
+        for slot, part in zip(layout.slots, parts, strict=True):
+            target = out[slot, ...]
+            for axis in layout.axes:  # narrow to the sample, and fill each margin once
+                size, before = part.shape[axis], (slice(None),) * axis
+                edge = layout.shape[axis] - size if layout.left else size
+                low, high = (*before, slice(edge)), (*before, slice(edge, None))
+                if not short:
+                    target[low if layout.left else high] = layout.fill
+                target = target[high if layout.left else low]
+            target[...] = part
+        return out
+
+    def spread(self, flat: Array, layout: Layout) -> Array:
+        if not self.tuned:
+            return super().spread(flat, layout)
+        if layout.axes == (0,) and flat.size:
+            out = memory.empty(layout.block, flat.dtype)
+            out[...] = layout.fill
+            cell = np.dtype(f"V{layout.cell * flat.itemsize}") if layout.cell > 1 else flat.dtype
+            cells = out.reshape(len(out), -1).view(cell)
+            cells[self.mask(layout.lengths, layout.outer, layout.left)] = flat.view(cell)
+            return out
+        inner = layout.shape[len(layout.outer) :]
+        sizes = layout.table()[:, 1:].tolist()
+        return self.pad(self.cut(flat, [(*sizes[slot], *inner) for slot in layout.slots]), layout)
+
+    def mask(self, lengths: Ints, widths: Shape, left: bool) -> Array:
+        if not self.tuned:
+            return super().mask(lengths, widths, left)
+        width = widths[-1]
+        # Every row of a mask is a window onto one run of True and one of False.
+        both = bytes(width) + b"\1" * width if left else b"\1" * width + bytes(width)
+        windows = np.ndarray((width + 1, width), bool, both, 0, (1, 1))
+        sizes = lengths[:, -1]
+        if len(widths) > 1:
+            sizes = self.mask(lengths[:, :-1], widths[:-1], left) * sizes.reshape(-1, *[1] * len(widths[1:]))
+        return windows[sizes if left else width - sizes]
+
+
+@lru_cache(maxsize=32)
+def _fillers(cell: bytes, most: int) -> list[memoryview]:
+    filler = memoryview(cell * most)
+    return [filler[: count * len(cell)] for count in range(most + 1)]
+
+
+def _join_with_filler(parts: Sequence[Array], layout: Layout) -> Array:
+    """Short rows as one join of their bytes with slices of a filler, so no step runs in Python."""
+    width = layout.shape[0]
+    fillers = _fillers(layout.fill.tobytes() * layout.cell, 1 << width.bit_length())
+    pieces: list[Any] = [None] * (2 * len(parts))
+    pieces[layout.left :: 2] = parts
+    pieces[not layout.left :: 2] = [fillers[gap] for gap in (width - layout.lengths[:, 0]).tolist()]
+    return np.frombuffer(bytearray().join(pieces), layout.fill.dtype)
+
+
+HOST = NumPy("numpy", np, "cpu")
+Backend.host = HOST

@@ -1,0 +1,183 @@
+"""torch. Plain CPU tensors are copied through NumPy views; all others take the standard route."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import array_api_compat.torch
+import numpy as np
+import torch
+from torch.autograd.forward_ad import unpack_dual
+
+from .._errors import CollateError
+from . import dtypes, forks, memory
+from .layout import Layout, Shape
+from .numpy import HOST
+from .standard import Array, Backend
+
+_SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_NOT_IN_NUMPY = {torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2}
+_FEW_OPERATIONS = {torch.uint16, torch.uint32, torch.uint64, torch.float8_e4m3fn, torch.float8_e5m2}
+_PLAIN = {torch.Tensor, torch.nn.Parameter}
+
+
+class Torch(Backend):
+    keeps_gradients = True
+
+    def __init__(self, name: str, xp: Any, device: Any) -> None:
+        super().__init__(name, xp, device)
+        self._on_cpu = device.type == "cpu"
+        self.accelerator = not self._on_cpu
+        self.has_values = device.type != "meta"
+
+    def at(self, device: Any) -> Self:
+        try:
+            device = torch.device(device)
+        except (RuntimeError, TypeError) as error:
+            raise CollateError(f"torch has no device {device!r}: {error}") from error
+        if device.type == "cuda":
+            forks.refuse_if_inherited("CUDA")
+            if not torch.cuda.is_available():
+                raise CollateError(f"torch finds no GPU for the device '{device}'.\nUse device='cpu'.")
+            if device.index is None:
+                device = torch.device("cuda", torch.cuda.current_device())
+        return super().at(device)
+
+    def locate(self, arrays: Sequence[Array]) -> Backend | None:
+        return TORCH if all([array.is_cpu for array in arrays]) else super().locate(arrays)
+
+    @property
+    def counting_place(self) -> Backend:
+        return TORCH
+
+    def refusal(self, arrays: Sequence[Array]) -> str | None:
+        if any([array.is_nested for array in arrays]):
+            return "a nested tensor.\nPass its rows (unbind()) as the samples"
+        if {array.layout for array in arrays} != {torch.strided}:
+            return "a sparse tensor.\nCall to_dense() on it"
+        return None
+
+    def host_views(self, arrays: Sequence[Array]) -> tuple[Backend, Sequence[Array]]:
+        if self._on_cpu and arrays[0].dtype not in _NOT_IN_NUMPY and self.is_plain(arrays):
+            return HOST, _views(arrays)
+        return self, arrays
+
+    def default_dtype(self, kind: str) -> str:
+        if kind == "i":
+            return "int64"
+        real = self.dtype_name(torch.get_default_dtype())
+        return real if kind == "f" else "complex128" if real == "float64" else "complex64"
+
+    def admit(self, name: str) -> str:
+        if not hasattr(torch, name):
+            raise self.lacks(name)
+        return name
+
+    def astype(self, array: Array, name: str) -> Array:
+        return array.to(getattr(torch, name))
+
+    def from_host(self, array: np.ndarray[Any, Any], batch_axis: int | None = None) -> Array:
+        array = np.asarray(array)
+        if not (array.flags.carray and array.dtype.isnative) or (array.ndim and min(array.strides) < 0):
+            array = np.array(array, array.dtype.newbyteorder("="), order="C")
+        if array.dtype.isbuiltin == 2:  # from ml_dtypes
+            tensor = torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+        else:
+            tensor = torch.from_numpy(array)
+        if self._on_cpu:
+            return tensor
+        if self.device.type == "cuda":  # a copy from pageable memory would wait for the stream
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+    def to_host(self, array: Array) -> np.ndarray[Any, Any]:
+        if array.is_meta:
+            raise CollateError("the result depends on values, but meta tensors have none.\nUse a real device.")
+        if array.dtype in _NOT_IN_NUMPY:
+            return HOST.astype(array.float().numpy(force=True), self.dtype_name(array.dtype))
+        return array.numpy(force=True)
+
+    def move(self, array: Array, batch_axis: int | None = None) -> Array:
+        if array.is_meta and self.has_values:
+            self.to_host(array)
+        return array.to(self.device)
+
+    def upload(self, parts: Sequence[np.ndarray[Any, Any]], dtype: str) -> Array:
+        if self.device.type != "cuda" or getattr(torch, dtype) in _NOT_IN_NUMPY:
+            return super().upload(parts, dtype)
+        # torch's pinned allocator holds a block back until the transfers from it have ended.
+        size = sum([part.size for part in parts])
+        staging = torch.empty(size, dtype=getattr(torch, dtype), device="cpu", pin_memory=True)
+        HOST.write_flat(parts, staging.numpy())
+        return staging.to(self.device, non_blocking=True)
+
+    def reshape(self, array: Array, shape: Shape) -> Array:
+        return array.reshape(shape)
+
+    def compact(self, array: Array) -> Array:
+        return array.contiguous()
+
+    def slice(self, array: Array, index: tuple[Any, ...]) -> Array:
+        return array[index]
+
+    def take(self, array: Array, index: Array, axis: int = 0) -> Array:
+        if array.dtype in _FEW_OPERATIONS and not array.requires_grad:
+            return array.view(_SIGNED[array.itemsize]).index_select(axis, index).view(array.dtype)
+        return array.index_select(axis, index)
+
+    def is_plain(self, parts: Sequence[Array]) -> bool:
+        """Whether copying the bytes loses nothing: no subclass, no gradient and no tangent."""
+        return (
+            self.tuned
+            and set(map(type, parts)) <= _PLAIN
+            and not (torch.is_grad_enabled() and any([part.requires_grad for part in parts]))
+            and unpack_dual(parts[0]).primal is parts[0]  # a new view wherever forward mode is on
+            and torch.func.debug_unwrap(parts[0], recurse=False) is parts[0]  # inside vmap or grad
+        )
+
+    def _output(self, parts: Sequence[Array], shape: Shape) -> Array | None:
+        """Memory for a large result. NumPy's gets huge pages and is reused; torch's gets neither."""
+        first = parts[0]
+        nbytes = math.prod(shape) * first.itemsize
+        if nbytes < memory.LARGE or not self._on_cpu or not self.is_plain(parts):
+            return None
+        return torch.from_numpy(memory.empty((nbytes,), np.dtype(np.uint8))).view(first.dtype).view(shape)
+
+    def concat(self, parts: Sequence[Array], axis: int = 0) -> Array:
+        shape = list(parts[0].shape)
+        shape[axis] = sum([part.shape[axis] for part in parts])
+        return torch.cat(tuple(parts), axis, out=self._output(parts, tuple(shape))).contiguous()
+
+    def stack(self, parts: Sequence[Array]) -> Array:
+        return torch.stack(tuple(parts), out=self._output(parts, (len(parts), *parts[0].shape))).contiguous()
+
+    def pad(self, parts: Sequence[Array], layout: Layout) -> Array:
+        if self._on_cpu and self.is_plain(parts):
+            return self._on_host(HOST.pad, parts, layout)
+        return super().pad(parts, layout)
+
+    def spread(self, flat: Array, layout: Layout) -> Array:
+        if self._on_cpu and self.is_plain([flat]):
+            return self._on_host(lambda views, bits: HOST.spread(views[0], bits), [flat], layout)
+        return super().spread(flat, layout)
+
+    def _on_host(self, primitive: Any, parts: Sequence[Array], layout: Layout) -> Array:
+        dtype = parts[0].dtype
+        if dtype in _NOT_IN_NUMPY:
+            bits = _SIGNED[dtypes.info(layout.dtype).itemsize]
+            fill = self.adopt(layout.fill, HOST, layout.dtype).view(bits).numpy()
+            views = [part.detach().view(bits).numpy() for part in parts]
+            return torch.from_numpy(primitive(views, layout._replace(fill=fill))).view(dtype)
+        return torch.from_numpy(primitive(_views(parts), layout))
+
+
+def _views(tensors: Sequence[Array]) -> list[Array]:
+    try:
+        return [tensor.numpy() for tensor in tensors]
+    except RuntimeError:  # a lazy conjugate or negation, which is slower to ask for
+        return [tensor.numpy(force=True) for tensor in tensors]
+
+
+TORCH = Torch("torch", array_api_compat.torch, torch.device("cpu"))

@@ -1,0 +1,114 @@
+"""What a field is when it has no rule. Every sample has a say, not the first alone."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._arrays.field import Field
+from .._arrays.numbers import LISTS, require_regular, scan, unfold
+from .._arrays.reading import refuse_unfaithful
+from .._errors import CollateError
+from .._rules import Keep, Rule, Stack
+from .._tree import RECORDS, is_array, kind_of
+from .settings import Settings
+
+STACK, KEEP = Stack(), Keep()
+_NUMBERS, _OBJECTS, _RECORD, _EMPTY = "array data", "an object or text", "a record", "an empty list"
+_PLAIN = {int, float, bool}
+
+
+def classify(field: Field, settings: Settings) -> Rule | None:
+    """The field's rule, or None if it is a record, to be opened."""
+    types = field.types
+    if settings.types and (rule := _by_type(field, settings)):
+        return rule
+    if types and types <= _PLAIN:
+        return STACK
+    refuse_unfaithful(field)
+    kinds = set(map(kind_of, types))
+    if kinds <= {"object"}:
+        found = _OBJECTS
+    elif kinds <= RECORDS or (settings.transpose and kinds <= {*RECORDS, "list"}):
+        return None
+    elif kinds == {"array"} and not _has_text(field):
+        found = _NUMBERS
+    elif kinds == {"list"} and (numbers := scan(field, LISTS)) and numbers.kind:
+        field.scanned, found = numbers, _NUMBERS
+    else:
+        found = _agreed(field, settings)
+    if found == _NUMBERS:
+        if settings.default is None:
+            return STACK
+        return settings.default if any(_has_axis(value) for value in field.present) else STACK
+    if found == _RECORD:
+        return None
+    if field.present:
+        field.require_all()
+    return KEEP
+
+
+def _has_text(field: Field) -> bool:
+    if not any(issubclass(cls, np.ndarray | np.generic) for cls in field.types):
+        return False
+    dtypes = {value.dtype for value in field.present} if len(field.types) == 1 else None
+    return any(dtype.kind in "OSUT" for dtype in dtypes) if dtypes else not all(map(is_array, field.present))
+
+
+def _has_axis(value: Any) -> bool:
+    return isinstance(value, LISTS) or getattr(value, "ndim", 0) > 0
+
+
+def _by_type(field: Field, settings: Settings) -> Rule | None:
+    found = {}
+    for cls in field.types:
+        listed = [base for base in cls.__mro__ if base in settings.types]
+        listed += [other for other in settings.types if issubclass(cls, other)]  # abstract classes too
+        found[cls] = settings.types[listed[0]] if listed else None
+    rules = list(found.values())
+    if any(rule != rules[0] for rule in rules):
+        first = found[type(field.present[0])]
+        raise mismatch(field, next(slot for slot in field.slots if found[type(field.values[slot])] != first))
+    return rules[0] if rules else None
+
+
+def _agreed(field: Field, settings: Settings) -> str:
+    each = {slot: _what(field, slot, settings) for slot in field.slots}
+    decided = {slot: what for slot, what in each.items() if what != _EMPTY}
+    if not decided:
+        return _OBJECTS
+    first = min(decided)
+    for slot, what in decided.items():
+        if what != decided[first]:
+            raise field.error(
+                slot,
+                f"found {what} ({type(field.values[slot]).__name__}), but sample {field.number(first)} has "
+                f"{decided[first]} ({type(field.values[first]).__name__}).\n"
+                f"Make the samples agree, or leave the field a list: {field.fix('Keep()', '')}.",
+            )
+    return decided[first]
+
+
+def _what(field: Field, slot: int, settings: Settings) -> str:
+    value = field.values[slot]
+    kind = kind_of(type(value))
+    if kind in RECORDS or (kind == "list" and settings.transpose):
+        return _RECORD
+    if kind != "list":
+        return _NUMBERS if kind == "number" or is_array(value) else _OBJECTS
+    sample = unfold(field, slot, LISTS)
+    if not sample.leaves:
+        return _EMPTY
+    if sample.numeric:
+        require_regular(field, slot, sample)
+        return _NUMBERS
+    return _OBJECTS if field.path or all(isinstance(item, str | bytes) for item in value) else _RECORD
+
+
+def mismatch(field: Field, slot: int) -> CollateError:
+    return field.error(
+        slot,
+        f"found {type(field.values[slot]).__name__}, but sample {field.number(field.slots[0])} has "
+        f"{type(field.present[0]).__name__}.\nMake the samples agree, or leave the field a list with Keep().",
+    )

@@ -1,0 +1,181 @@
+"""From samples to one job for each field, and from the jobs' results to the batch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from operator import itemgetter
+from typing import Any
+
+from .._arrays.field import Field
+from .._errors import MAX_DEPTH, TOO_DEEP, CollateError, Path
+from .._rules import Drop, Job, Keep, Rule
+from .._rules.base import ArrayRule
+from .._tree import RECORDS, children, kind_of, rebuild, step
+from .classify import classify, mismatch
+from .settings import Positions, Settings, rules_by_key
+
+Columns = dict[Any, Sequence[Any]]
+Lacking = dict[Any, int]  # for each key that some sample lacks, the first such sample
+
+
+class Record:
+    """A container's fields."""
+
+    def __init__(self, like: Any, nodes: dict[Any, Record | Job], added: dict[Any, dict[str, Any]]) -> None:
+        self.like = like
+        self.nodes = nodes
+        self.added = added  # for each field, the keys that its rule adds
+
+    def build(self) -> Any:
+        batch = {}
+        for key, node in self.nodes.items():
+            if isinstance(node, Job) and key in self.added:
+                batch[key] = node.run()
+                batch.update({name: node.extras[role] for role, name in self.added[key].items()})
+            elif isinstance(node, Record) or type(node.rule) is not Drop:
+                batch[key] = build(node)
+        self.nodes.clear()  # the jobs see each other through it, and a cycle would keep the batch alive
+        return rebuild(self.like, batch)
+
+
+def build(node: Record | Job) -> Any:
+    if isinstance(node, Record):
+        return node.build()
+    value = node.run()
+    return node.rule._bundle(value, **node.extras) if node.extras else value
+
+
+class Walk:
+    """One pass over a batch's samples. `arrays` collects the fields that become arrays, in order."""
+
+    def __init__(self, settings: Settings, rows: int) -> None:
+        self.settings = settings
+        self.rows = rows
+        self.arrays: list[Field] = []
+
+    def node(self, field: Field, rule: Any) -> Record | Job:
+        if rule is None:
+            rule = classify(field, self.settings)
+        if isinstance(rule, Rule):
+            if isinstance(rule, ArrayRule):
+                self.arrays.append(field)
+            return Job(field, rule, self.rows)
+        if len(field.path or ()) >= MAX_DEPTH:
+            raise field.error(field.slots[0] if field.slots else None, TOO_DEEP)
+        if rule is None or not field.path:
+            field.require_all()
+        return self.record(field, container_of(field, rule), *columns_of(field), rule)
+
+    def record(self, field: Field, like: Any, columns: Columns, lacking: Lacking, rules: Any) -> Record:
+        path, named = field.path or (), isinstance(like, Mapping)
+        rules = rules_by_key(rules, list(columns))
+        for key, rule in rules.items():
+            if key not in columns:
+                if not _may_lack(rule):
+                    raise _no_such_field(key, columns, (*path, key))
+                columns[key] = [None] * len(field.values)
+        nodes: dict[Any, Record | Job] = {}
+        added = {}
+        # A key is a carried mask only if a rule claims it, so the likely masks wait for the other fields.
+        late = {rule._keys(key).get("mask") for key, rule in rules.items() if isinstance(rule, Rule)}
+        for rule in self.settings.implicit:
+            late.update(rule._keys(key).get("mask") for key in columns)
+        late.discard(None)
+        carried: dict[Any, Job] = {}
+        for key in sorted(columns, key=late.__contains__) if late else columns:
+            child = Field(columns[key], field.site, (*path, key if named else step(like, key)), field.numbers)
+            if key in carried and key not in rules:
+                carried[key].carried = child if child.present else None
+                continue
+            if key in lacking and key not in rules and not self.settings.implicit:
+                require_optional(child, lacking[key], None)
+            node = nodes[key] = self.node(child, rules.get(key))
+            if key in lacking and isinstance(node, Job):
+                require_optional(child, lacking[key], node.rule)
+            if isinstance(node, Job):
+                node.siblings, node.named = nodes, named
+                if named and node.rule._roles and (keys := node.rule._keys(key)):
+                    added[key] = keys
+                    if "mask" in keys:
+                        carried[keys["mask"]] = node
+        if added:
+            _refuse_clashes(added, nodes, path)
+            nodes = {key: nodes[key] for key in columns if key in nodes}
+        return Record(like, nodes, added)
+
+
+def container_of(field: Field, rule: Any) -> Any:
+    """A container of the kind that the batch gets."""
+    if not field.present:
+        return () if isinstance(rule, Positions) else {}
+    first = field.present[0]
+    kinds = {kind_of(cls) for cls in field.types}
+    if len(field.types) > 1 and kinds != {"mapping"} and not kinds <= {"tuple", "list"}:
+        raise mismatch(field, next(slot for slot in field.slots if type(field.values[slot]) is not type(first)))
+    if rule is not None:
+        fitting = {"tuple", "list", "named tuple"} if isinstance(rule, Positions) else {*RECORDS, "list"}
+        if not kinds <= fitting:
+            form = "tuple" if isinstance(rule, Positions) else "dict"
+            raise field.error(
+                field.slots[0],
+                f"found {type(first).__name__}, but its rules are a {form}.\n"
+                "Rules mirror the sample: a dict for a mapping, a tuple for a tuple, a lone rule for an array.",
+            )
+    return first if len(field.types) == 1 else {} if kinds == {"mapping"} else ()
+
+
+def columns_of(field: Field) -> tuple[Columns, Lacking]:
+    records = field.present if field.types == {dict} else list(map(children, field.present))
+    keys = list(records[0]) if records else []
+    if len(records) == len(field.values) and len(set(map(len, records))) == 1:
+        try:
+            if len(keys) > 1:
+                return dict(zip(keys, zip(*map(itemgetter(*keys), records), strict=True), strict=True)), {}
+            return {key: [record[key] for record in records] for key in keys}, {}
+        except KeyError:
+            pass
+    by_slot = dict(zip(field.slots, records, strict=True))
+    records = [by_slot.get(slot, {}) for slot in range(len(field.values))]
+    keys = list({key: None for record in records for key in record})
+    lacking = {key: next((at for at, record in enumerate(records) if key not in record), None) for key in keys}
+    columns: Columns = {key: [record.get(key) for record in records] for key in keys}
+    return columns, {key: slot for key, slot in lacking.items() if slot is not None}
+
+
+def _may_lack(rule: Any) -> bool:
+    return all(map(_may_lack, rule.values())) if isinstance(rule, dict) else rule.optional
+
+
+def require_optional(field: Field, slot: int, rule: Rule | None) -> None:
+    if rule is None or not rule.optional:
+        has = f", but sample {field.number(field.slots[0])} has it" if field.slots else ""
+        name = type(rule).__name__ if isinstance(rule, Keep | Drop) else "Pad"
+        raise field.error(
+            slot,
+            f"the field is missing{has}.\n"
+            f"If it may be absent, give it a rule with optional=True: {field.fix(f'{name}(optional=True)', '')}.",
+        )
+
+
+def _no_such_field(key: Any, columns: Columns, path: Path) -> CollateError:
+    close = get_close_matches(str(key), list(map(str, columns)), n=1)
+    guess = f"Did you mean {close[0]!r}? " if close else ""
+    return CollateError(
+        f"it has a rule, but no sample has it; the fields are {list(columns)[:20]}.\n"
+        f"{guess}If it may be absent, give the rule optional=True.",
+        path=path,
+    )
+
+
+def _refuse_clashes(added: dict[Any, dict[str, Any]], nodes: dict[Any, Record | Job], path: Path) -> None:
+    taken = {key for key, node in nodes.items() if not (isinstance(node, Job) and isinstance(node.rule, Drop))}
+    for key, keys in added.items():
+        for role, name in keys.items():
+            if name in taken:
+                raise CollateError(
+                    f"its {role} would take the key {name!r}, which another field has.\n"
+                    f"Name another key ({role}='...'), or Drop() that field.",
+                    path=(*path, key),
+                )
+            taken.add(name)

@@ -1,0 +1,77 @@
+"""The one error type, and how it spells a field."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+Path = tuple[Any, ...]
+
+MAX_DEPTH = 64
+TOO_DEEP = f"nested deeper than {MAX_DEPTH} levels, or it contains itself.\nFlatten it, or give it the rule Keep()."
+
+
+class Attribute(str):
+    """A step of a path that is an attribute's name rather than a key."""
+
+    __slots__ = ()
+
+
+class CollateError(ValueError):
+    """Samples, a batch or options that cannot be handled faithfully.
+
+    Attributes:
+        path: The keys that lead to the field, such as `("inputs", "audio")`, or None.
+        sample: The index of the sample at fault, or None.
+    """
+
+    def __init__(self, message: str, *, path: Path | None = None, sample: int | None = None) -> None:
+        self._problem = message
+        self.path = path
+        self.sample = None if sample is None else int(sample)
+        self._compose()
+
+    def _compose(self) -> None:
+        where = [] if self.sample is None else [f"sample {self.sample}"]
+        if self.path:
+            where.append(f"field {spell_path(self.path)}")
+            self.path = tuple(str(step) if isinstance(step, Attribute) else step for step in self.path)
+        self.args = (f"{', '.join(where)}: {self._problem}" if where else self._problem,)
+
+
+def locate(error: CollateError, path: Path | None) -> None:
+    """Name the field in an error from a layer that does not know it."""
+    if error.path is None:
+        error.path = path
+        error._compose()
+
+
+def spell_path(path: Path) -> str:
+    """The path as it is written behind a sample in Python."""
+    return "".join(f".{step}" if isinstance(step, Attribute) else f"[{step!r}]" for step in path)
+
+
+def spell_rule(path: Path, rule: str) -> str:
+    """Code for a collator that gives the field at `path` this rule."""
+    for step in reversed(path):
+        rule = f"{{{step!r}: {rule}}}"
+    return f"Collator({rule})"
+
+
+def integer(name: str, value: Any, least: int | None = None) -> int:
+    """An option as an int. Bools are refused: `length=True` is a slip for `lengths=True`."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = None
+    if number is None or isinstance(value, bool) or (least is not None and number < least):
+        bound = "" if least is None else f" of at least {least}"
+        slip = " To emit the lengths, write lengths=True." if (name, value) == ("length", True) else ""
+        raise CollateError(f"{name} must be an integer{bound}, but is {value!r}.{slip}")
+    return number
+
+
+def choice(name: str, value: Any, *allowed: str | None) -> None:
+    """Check an option that has a few legal values."""
+    if not (value is None or isinstance(value, str)) or value not in allowed:
+        raise CollateError(f"{name} must be one of {', '.join(map(repr, allowed))}, but is {value!r}.")

@@ -1,0 +1,1 @@
+"""Tools for looking at samples and batches."""

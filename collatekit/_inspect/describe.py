@@ -1,0 +1,142 @@
+"""A table of a batch's fields, as text and as HTML."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from html import escape
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays.functions import Padded
+from .._backends import library_of
+from .._backends.dtypes import info
+from .._collator.batcher import Batcher
+from .._errors import MAX_DEPTH, TOO_DEEP, Attribute, CollateError, Path, spell_path
+from .._tree import RECORDS, children, is_array, kind_of, step
+
+_HEADINGS = ("field", "shape", "dtype", "device", "bytes", "padding")
+_NUMERIC = ("bytes", "padding")
+
+
+class _Entry(NamedTuple):
+    cells: tuple[str, ...]
+    nbytes: int
+    real: Any  # (rows, positions), the share of real data at each; None where unknown
+
+
+class Description:
+    """What `describe` returns: text in a terminal, a table in a notebook."""
+
+    def __init__(self, entries: list[_Entry], note: str) -> None:
+        self._entries = entries
+        self._footer = f"{sum(entry.nbytes for entry in entries):,} bytes in all.{note}"
+
+    def __repr__(self) -> str:
+        table = [_HEADINGS, *(entry.cells for entry in self._entries)]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = [
+            "  ".join(
+                cell.rjust(width) if heading in _NUMERIC else cell.ljust(width)
+                for heading, cell, width in zip(_HEADINGS, row, widths, strict=True)
+            ).rstrip()
+            for row in table
+        ]
+        lines.append(self._footer)
+        pictures: dict[str, list[str]] = {}
+        for entry in self._entries:
+            if entry.real is not None and entry.real.size and entry.real.min() < 1:
+                rows = [
+                    "".join("#" if x == 1 else "+" if x else "." for x in row) for row in _shrink(entry.real, 8, 48)
+                ]
+                pictures.setdefault("\n".join(f"  {row}" for row in rows), []).append(entry.cells[0])
+        for picture, names in pictures.items():
+            lines += ["", f"{', '.join(names)}: # real, + partly, . padding", picture]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        def row(tag: str, cells: tuple[str, ...], picture: str) -> str:
+            aligned = zip(("right" if heading in _NUMERIC else "left" for heading in _HEADINGS), cells, strict=True)
+            style = "padding:2px 10px;white-space:pre;text-align:"
+            text = "".join(f'<{tag} style="{style}{side}">{escape(cell)}</{tag}>' for side, cell in aligned)
+            return f'<tr>{text}<{tag} style="{style}left">{picture}</{tag}></tr>'
+
+        body = "".join(row("td", entry.cells, _svg(entry.real)) for entry in self._entries)
+        return (
+            f'<table style="font-family:monospace"><thead>{row("th", _HEADINGS, "real data (blue)")}</thead>'
+            f"<tbody>{body}</tbody></table><p>{escape(self._footer)}</p>"
+        )
+
+
+def describe(batch: Any, collator: Any = None) -> Description:
+    """A table of each field's path, shape, dtype, device, bytes and share of padding, with a picture of it.
+
+    Args:
+        batch: Any batch.
+        collator: The collator, recipe or `Pack` that made it, which tells where the padding is. Without it
+            only a `Padded` does: nothing is inferred from key names or values.
+    """
+    if collator is not None and not isinstance(collator, Batcher):
+        raise CollateError(f"collator must be a Collator, a text recipe or a Pack, but is {type(collator).__name__}.")
+    real = {} if collator is None else collator._open(batch, None).real()
+    entries = [_entry(path, value, real.get(path)) for path, value in _leaves(batch, (), real)]
+    return Description(entries, "" if real or collator else " Pass the collator to see the padding.")
+
+
+def _leaves(value: Any, path: Path, real: dict[Path, Any]) -> Iterator[tuple[Path, Any]]:
+    if len(path) > MAX_DEPTH:
+        raise CollateError(TOO_DEEP, path=path)
+    if isinstance(value, Padded) and library_of(value.mask).locate([value.mask]).can_read(value.mask):  # type: ignore[union-attr]
+        real.setdefault((*path, Attribute("values")), library_of(value.mask).to_host(value.mask) != 0)
+    whole_record = isinstance(value, list) and not path and any(map(is_array, value))
+    if kind_of(type(value)) in RECORDS or whole_record:
+        for key, item in children(value).items():
+            yield from _leaves(item, (*path, step(value, key)), real)
+    else:
+        yield path, value
+
+
+def _entry(path: Path, value: Any, real: Any) -> _Entry:
+    name = spell_path(path) or "(batch)"
+    if not is_array(value):
+        listed = isinstance(value, list)
+        held = " | ".join(sorted({type(item).__name__ for item in value})) if listed else ""
+        kind = f"list of {held}" if held else type(value).__name__
+        return _Entry((name, f"({len(value)},)" if listed else "", kind, "", "", ""), 0, None)
+    library = library_of(value)
+    dtype = library.dtype_name(value.dtype)
+    nbytes, share = math.prod(value.shape) * info(dtype).itemsize, ""
+    if real is not None:
+        share = f"{1 - real.mean() if real.size else 0:.1%}"
+        real = real.reshape(len(real), -1, real.shape[-1] if real.ndim > 1 else 1).mean(axis=1) if real.size else None
+    cells = (name, str(tuple(value.shape)), dtype, str(library.locate([value])), f"{nbytes:,}", share)
+    return _Entry(cells, nbytes, real)
+
+
+def _shrink(real: Any, *most: int) -> Any:
+    """The mean over blocks, so that the picture has at most this many rows and columns."""
+    for axis, count in enumerate(most):
+        size = real.shape[axis]
+        edges = np.arange(min(count, size) + 1) * size // min(count, size)
+        real = np.add.reduceat(real, edges[:-1], axis) / np.expand_dims(np.diff(edges), 1 - axis)
+    return real
+
+
+def _svg(real: Any) -> str:
+    if real is None:
+        return ""
+    small = _shrink(real, 24, 80).round(1)
+    shapes = []
+    for y, row in enumerate(small.tolist()):
+        x = 0
+        for share, run in groupby(row):
+            width = len(list(run))
+            shapes.append(f'<rect x="{x}" y="{y}" width="{width}" height="1" fill="#2a6fdb" opacity="{share}"/>')
+            x += width
+    return (
+        f'<svg width="160" height="{min(6 * len(small), 48)}" viewBox="0 0 {small.shape[1]} {len(small)}" role="img" '
+        'aria-label="real data against padding" preserveAspectRatio="none" shape-rendering="crispEdges" '
+        f'style="background:#ddd;display:block">{"".join(shapes)}</svg>'
+    )

@@ -1,0 +1,147 @@
+"""Rules for some samples, as code to paste."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays.column import Column
+from .._arrays.field import Field, Site, as_samples
+from .._arrays.held import Held
+from .._arrays.reading import read
+from .._backends.dtypes import info
+from .._collator.classify import KEEP, classify
+from .._collator.collator import Collator
+from .._collator.settings import Settings
+from .._collator.walk import columns_of, container_of
+from .._errors import MAX_DEPTH, TOO_DEEP, CollateError, integer
+from .._rules import Keep, Pad, Rule, Stack
+
+_NO_RULES = Settings(None, None, {}, False)
+
+
+class _Advice(NamedTuple):
+    rule: Rule
+    note: str
+
+
+class Code(str):
+    """Text that a prompt or a notebook shows as it is."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def suggest(samples: Any, *, limit: int = 256) -> str:
+    """Code for a collator that takes these samples, with notes on what is ragged or absent, and on waste.
+
+    Every fill in it is a placeholder, and is marked as one: only you know your pad id.
+
+    Args:
+        samples: A list, a dataset or any iterable.
+        limit: How many samples to read from its start.
+    """
+    limit = integer("limit", limit, 1)
+    if hasattr(samples, "__getitem__") and hasattr(samples, "__len__") and not hasattr(samples, "__iter__"):
+        samples = [samples[at] for at in range(min(limit, len(samples)))]
+    taken = as_samples(samples if isinstance(samples, str | Mapping) else islice(samples, limit))
+    kept = as_samples([sample for sample in taken if sample is not None])
+    advice = _advise(Field(kept, Site(), ()))
+    lines = _lines(advice, "", "    ") if advice else []
+    if len(kept) < len(taken):
+        lines.append(f"    skip_none=True,  # {len(taken) - len(kept)} samples are None")
+    body = "\n".join(["", *lines, ""]) if lines else ""
+    return Code(f"# From {len(taken)} samples; others may differ.\nck.Collator({body})")
+
+
+def _lines(advice: Any, lead: str, indent: str) -> list[str]:
+    if isinstance(advice, _Advice):
+        code = repr(advice.rule)
+        if isinstance(advice.rule, Pad) and "fill" not in advice.rule._arguments():
+            code = code.replace("Pad(", "Pad(0, ", 1)
+        return [f"{indent}{lead}ck.{code},  # {' '.join(advice.note.split())}"]
+    inner = [line for key, each in advice.items() for line in _lines(each, f"{key!r}: ", f"{indent}    ")]
+    return [f"{indent}{lead}{{", *inner, f"{indent}}},"]
+
+
+def _advise(field: Field) -> _Advice | dict[Any, Any] | None:
+    """None where the field needs no rule."""
+    if len(field.path or ()) > MAX_DEPTH:
+        raise field.error(0, TOO_DEEP)
+    count, absent = len(field.values), len(field.values) - len(field.present)
+    notes = [f"absent in {absent} of {count} samples"] if absent else []
+    given = field.with_values(field.present, field.slots)
+    try:
+        rule = classify(given, _NO_RULES)
+        if rule is None and not absent:
+            return _advise_record(field, container_of(field, None))
+        if rule is None or rule is KEEP:
+            return _Advice(Keep(optional=True), notes[0]) if absent else None
+        return _advise_arrays(given, notes)
+    except CollateError as error:
+        with contextlib.suppress(CollateError):
+            nested = Pad(nested=True, mask=True, optional=bool(absent))
+            share = 1 - Held(Collator(nested)(field.values).mask).host().mean()
+            notes.append(f"lists of ragged sequences; padding would be {share:.0%}")
+            return _Advice(nested, "; ".join([*notes, _placeholder(0)]))
+        return _Advice(Keep(optional=bool(absent)), "; ".join([*notes, f"left a list: {str(error).splitlines()[0]}"]))
+
+
+def _advise_record(field: Field, like: Any) -> dict[Any, Any] | None:
+    columns, _ = columns_of(field)
+    found = {key: _advise(Field(values, field.site, (*(field.path or ()), key))) for key, values in columns.items()}
+    for key in columns if isinstance(like, Mapping) else ():
+        advice, name = found[key], f"{key}_mask"
+        if isinstance(advice, _Advice) and getattr(advice.rule, "mask", False) and name in columns:
+            try:
+                Collator({key: advice.rule}).from_columns({key: columns[key], name: columns[name]})
+                found[name], found[key] = (
+                    None,
+                    advice._replace(note=f"{advice.note}; the samples carry {name!r}"),
+                )
+            except CollateError:
+                while name in columns:
+                    name += "_"
+                found[key] = advice._replace(rule=replace(advice.rule, mask=name))  # type: ignore[call-arg]
+    return {key: advice for key, advice in found.items() if advice} or None
+
+
+def _advise_arrays(field: Field, notes: list[str]) -> _Advice | None:
+    options: dict[str, Any] = {"optional": True, "mask": True} if notes else {}
+    try:
+        column = read(field)
+    except CollateError:
+        column = read(field, "float32")
+        options["dtype"] = "float32"
+        notes = [*notes, "its dtypes have no common one, so check dtype="]
+    fill = {"f": 0.0, "c": 0.0, "b": False}.get(info(column.dtype).kind, 0)
+    sizes = _sizes(column)
+    axes = tuple(np.flatnonzero(sizes.min(axis=0) != sizes.max(axis=0)).tolist())
+    if not axes:
+        rule = Stack(**options, fill=fill if "mask" in options else None)
+        return _Advice(rule, "; ".join(notes + [_placeholder(fill)] * ("mask" in options))) if options else None
+    spans = " by ".join(f"{sizes[:, axis].min()} to {sizes[:, axis].max()}" for axis in axes)
+    share = 1 - sizes[:, axes].prod(axis=1).mean() / sizes[:, axes].max(axis=0).prod()
+    notes = [*notes, f"ragged, {spans}; padding would be {share:.0%}", _placeholder(fill)]
+    options["mask"] = True
+    return _Advice(Pad(fill, axis=axes if len(axes) > 1 else axes[0], **options), "; ".join(notes))
+
+
+def _sizes(column: Column) -> Any:
+    shape = column.sample_shape()
+    column.require_same_shapes([len(other) == len(shape) for other in column.shapes], "")
+    if column.blanks and not shape:
+        raise column.differs(column.blanks[0], (0,), "")
+    shapes = [*column.shapes, *[(0, *shape[1:])] * len(column.blanks)]
+    return np.array(shapes, np.int64).reshape(len(shapes), len(shape))
+
+
+def _placeholder(fill: Any) -> str:
+    return f"the fill {fill!r} is a placeholder"

@@ -1,0 +1,1 @@
+"""Layer 3: packed rows, and batches by token budget."""

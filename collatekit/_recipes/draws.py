@@ -1,0 +1,61 @@
+"""Random draws that a seed repeats, and that still differ between batches, epochs, workers and ranks."""
+
+from __future__ import annotations
+
+import itertools
+import multiprocessing
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._backends.handover import hand_over, worker_info
+from .._errors import integer
+from .._value import Value
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Random(Value):
+    seed: int | None = None
+    rank: int = 0
+
+    _counter: ClassVar[Iterator[int]]
+    _calls: ClassVar[int]
+
+    def _settle_draws(self) -> None:
+        self._set(
+            seed=None if self.seed is None else integer("seed", self.seed, 0),
+            rank=integer("rank", self.rank, 0),
+        )
+        self._set(_counter=itertools.count(), _calls=0)
+
+    def _draw(self, samples: Any, rng: np.random.Generator) -> Any:
+        raise NotImplementedError
+
+    def __call__(self, samples: Iterable[Any], *, seed: int | None = None) -> Any:
+        """The batch of these samples. With `seed`, the call is pure: it neither reads nor changes any state."""
+        entropy = self._next_entropy() if seed is None else [0, integer("seed", seed, 0)]
+        return hand_over(partial(self._draw, rng=np.random.default_rng(entropy)), samples)
+
+    def _next_entropy(self) -> list[int] | None:
+        if self.seed is None:
+            return None
+        call = next(self._counter)  # atomic, so threads never share a draw
+        self._set(_calls=call + 1)
+        # Each worker gets a copy of the counter, anew in every epoch. Its own seed or name tells them apart.
+        if worker := worker_info():
+            process = worker.seed
+        else:
+            child = multiprocessing.parent_process() is not None
+            process = zlib.crc32(multiprocessing.current_process().name.encode()) if child else 0
+        return [1, self.rank, call, process & 0xFFFFFFFF, process >> 32, self.seed]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"calls": self._calls}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._set(_counter=itertools.count(state["calls"]), _calls=state["calls"])

@@ -1,0 +1,98 @@
+"""MaskedLM: batches for BERT-style pretraining."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._errors import CollateError, integer
+from .draws import Random
+from .text import IDS, LABELS, MASK, TextRecipe, attention_mask, carried_attention, warn_if_unscored
+
+_SPECIAL = "special_tokens_mask"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class MaskedLM(Random, TextRecipe):
+    """Batches for masked language modelling. Of the scored tokens 80% are masked, 10% random and 10% kept.
+
+    A sample is a token sequence, or a mapping with `input_ids`. It takes `side` and the width options of `pad`,
+    a `Collator`'s `backend`, `device` and `rows`, and `rules` for the other fields.
+
+    Args:
+        pad_id: The fill of `input_ids`.
+        mask_id: The id that hides a token.
+        vocab_size: Random tokens are drawn below it.
+        special_ids: Ids that are never scored or drawn. A sample's `special_tokens_mask` marks more positions.
+        probability: The share of the other tokens that is scored.
+        ignore_index: The label that is not scored.
+        seed: Repeats a run. Draws still differ between batches, epochs, workers and ranks.
+        rank: Tells the processes of one run apart.
+    """
+
+    mask_id: int
+    vocab_size: int
+    _: KW_ONLY
+    special_ids: Iterable[int]
+    probability: float = 0.15
+    ignore_index: int = -100
+
+    _reads = (IDS, MASK, LABELS, _SPECIAL)
+    _ordinary: ClassVar[Any]  # the ids that a random token is drawn from
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._settle_draws()
+        self._settle_integers(mask_id=0, vocab_size=1, ignore_index=None)
+        if not isinstance(self.special_ids, Iterable):
+            raise CollateError(
+                f"special_ids must be a list, such as tokenizer.all_special_ids, but is {self.special_ids!r}."
+            )
+        self._set(special_ids=tuple(sorted({integer("a special id", each) for each in self.special_ids})))
+        if not isinstance(self.probability, Real) or not 0 <= self.probability <= 1:
+            raise CollateError(f"probability must be from 0 to 1, but is {self.probability!r}.")
+        if self.mask_id >= self.vocab_size:
+            raise CollateError(f"mask_id {self.mask_id} is not below vocab_size {self.vocab_size}.")
+        ordinary = np.setdiff1d(np.arange(self.vocab_size), [*self.special_ids, self.mask_id])
+        if not len(ordinary):
+            raise CollateError("every id below vocab_size is special, so no random token can be drawn.")
+        self._set(probability=float(self.probability), _ordinary=ordinary)
+
+    def _draw(self, samples: Any, rng: np.random.Generator) -> Any:
+        sheet = self._sheet(samples)
+        if LABELS in sheet:
+            raise CollateError(
+                "MaskedLM draws its own labels, so these would be lost.\nRename them, or Drop() them in rules=.",
+                sample=sheet.first_with(LABELS),
+                path=(LABELS,),
+            )
+        ids = sheet.tokens(IDS, self.pad_id)
+        work, xp, attention = ids.work, ids.work.xp, carried_attention(sheet, ids)
+        draws = rng.random(ids.cells.shape[0])
+        replacements = np.where(draws < 0.8 * self.probability, self.mask_id, -1)  # -1 keeps the token
+        random = (draws < 0.9 * self.probability) & (replacements < 0)
+        replacements[random] = rng.choice(self._ordinary, int(random.sum()))
+        with work.scope():
+            scored = work.from_host(draws < self.probability) & ~work.among(ids.cells, tuple(self.special_ids))
+            if attention is not None:
+                scored = scored & (attention.cells != 0)
+            if _SPECIAL in sheet:
+                scored = scored & (sheet.tokens(_SPECIAL, like=ids, kinds="biu").beside(ids) == 0)
+            new = work.integers(replacements, None, ids.dtype)
+            inputs = ids.but(xp.where(scored & (new >= 0), new, ids.cells))
+            labels = ids.but(xp.where(scored, ids.cells, self.ignore_index), fill=self.ignore_index)
+        padding = self._padding(ids)
+        made = {
+            IDS: inputs.padded(padding),
+            MASK: attention_mask(ids, attention, padding),
+            LABELS: labels.padded(padding),
+        }
+        warn_if_unscored(ids, made[LABELS], self.ignore_index)
+        batch = {key: ids.deliver(array) for key, array in made.items()}
+        for key, track in self._follower_tracks(sheet, ids).items():
+            batch[key] = track.deliver(track.padded(padding))
+        return self._finish(batch, sheet)

@@ -1,0 +1,174 @@
+"""MixUp and CutMix: each sample mixed with another of its batch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from .._arrays.functions import Padded
+from .._arrays.held import Held, sample_axes
+from .._arrays.width import settle_axes
+from .._backends import HOST, Array
+from .._backends.dtypes import info
+from .._backends.layout import Ints
+from .._collator.collator import Collator
+from .._errors import CollateError, integer, locate
+from .._tree import children, rebuild
+from .draws import Random
+from .extents import Extents
+
+Floats = np.ndarray[Any, np.dtype[np.float64]]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class _Mix(Random):
+    alpha: float
+    _: KW_ONLY
+    num_classes: int | None = None
+    keys: tuple[Any, Any] | None = None
+    collator: Any = None
+
+    def __post_init__(self) -> None:
+        self._settle_draws()
+        if not isinstance(self.alpha, Real) or not 0 < self.alpha < math.inf:
+            raise CollateError(f"alpha must be a positive number, but is {self.alpha!r}.")
+        if self.keys is not None and not (isinstance(self.keys, tuple | list) and len(self.keys) == 2):
+            raise CollateError(
+                f"keys must name the input and the label, as in ('image', 'label'), but is {self.keys!r}."
+            )
+        if self.collator is not None and (isinstance(self.collator, type) or not callable(self.collator)):
+            raise CollateError(f"collator must be a Collator or a function, but is {self.collator!r}.")
+        self._set(alpha=float(self.alpha), keys=self.keys and tuple(self.keys))
+        self._set(num_classes=None if self.num_classes is None else integer("num_classes", self.num_classes, 1))
+
+    def _mixed(
+        self, held: Held, order: Ints, extents: Extents, lam: float, rng: np.random.Generator
+    ) -> tuple[Array, Floats]:
+        """The mixed input on `held.work`, and the share of each row that is still its own."""
+        raise NotImplementedError
+
+    def _draw(self, samples: Any, rng: np.random.Generator) -> Any:
+        collator = self.collator or Collator()
+        batch = collator(samples)
+        fields = dict(children(batch)) if isinstance(batch, Mapping | tuple | list) else {}
+        keys = self.keys or (list(fields) if len(fields) == 2 and not isinstance(batch, Mapping) else ())
+        if not keys or not all(key in fields for key in keys):
+            raise CollateError(
+                f"expected samples that are pairs, or mappings with keys=(input, label); the fields are {list(fields)}."
+            )
+        key = keys[0]
+        try:
+            padded = isinstance(fields[key], Padded)
+            held = Held(fields[key].values if padded else fields[key])
+            extents = Extents(collator, batch, key, held.shape)
+            order = np.arange(held.shape[0])
+            order[extents.live] = rng.permutation(extents.live)
+            mixed, kept = self._mixed(held, order, extents, float(rng.beta(self.alpha, self.alpha)), rng)
+            fields[key] = fields[key]._replace(values=held.replace(mixed)) if padded else held.replace(mixed)
+            key = keys[1]
+            fields[key] = self._labels(Held(fields[key]), order, extents, kept)
+        except CollateError as error:
+            locate(error, (key,))
+            raise
+        return rebuild(batch, fields)
+
+    def _labels(self, held: Held, order: Ints, extents: Extents, kept: Floats) -> Any:
+        home, dtype = held.home, held.home.default_dtype("f")
+        if held.shape[:1] != order.shape:
+            raise CollateError(f"shape {held.shape}, but the input has {len(order)} rows.")
+        if self.num_classes is None:
+            lam = home.adopt(HOST.astype(kept, dtype), HOST, dtype, 0) if extents.axes else float(kept[0])
+            return held.original, held.replace(held.select(order)), lam
+        work, kind = held.work, info(held.dtype).kind
+        if kind == "f" and held.shape[1:] == (self.num_classes,):
+            soft, dtype = held.array, held.dtype
+        elif kind in "iub" and len(held.shape) == 1:
+            classes = work.astype(held.array, home.default_dtype("i"))
+            if work.has_values:
+                found = held.host()
+                for row in np.flatnonzero((found < 0) | (found >= self.num_classes)).tolist():
+                    if row in extents.live:
+                        raise CollateError(
+                            f"class {found[row]}, but num_classes is {self.num_classes}.\nClasses count from 0.",
+                            sample=row,
+                        )
+            with work.scope():
+                soft = work.astype(classes[:, None] == work.arange(self.num_classes), dtype)
+        else:
+            raise CollateError(
+                f"expected a class or {self.num_classes} probabilities in each sample, but the batch has {held.dtype} "
+                f"of shape {held.shape}.\nWithout num_classes, labels of any form are passed on."
+            )
+        live = np.isin(np.arange(len(order)), extents.live)
+        own, other = (work.adopt(HOST.astype((w * live)[:, None], dtype), HOST, dtype) for w in (kept, 1 - kept))
+        with work.scope():
+            return held.replace(own * soft + other * work.take(soft, work.integers(order)), dtype)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class MixUp(_Mix):
+    """Blends each input with another of its batch: `λ·x + (1 - λ)·x[perm]`, with one λ and one permutation.
+
+    Samples `(x, y)` give `(x, soft)` with `num_classes`, and else `(x, (y, y[perm], λ))`. A padded input is
+    blended only where both samples are real, and λ is then an array: the share of each row that is its own.
+
+    Args:
+        alpha: λ is drawn from Beta(alpha, alpha).
+        num_classes: Give soft `(B, num_classes)` labels.
+        keys: For mappings, the keys of the input and of the label.
+        collator: What builds the batch to mix; by default `Collator()`.
+        seed: Repeats a run. Draws still differ between batches, epochs, workers and ranks.
+        rank: Tells the processes of one run apart.
+    """
+
+    def _mixed(
+        self, held: Held, order: Ints, extents: Extents, lam: float, rng: np.random.Generator
+    ) -> tuple[Array, Floats]:
+        if info(held.dtype).kind not in "fc":
+            raise CollateError(
+                f"a blend of {held.dtype} would be rounded.\n"
+                "Convert the inputs to floats, in the dataset or with a collator's Stack(dtype='float32').",
+                sample=0,
+            )
+        work, own = held.work, held.array
+        with work.scope():
+            mixed = work.astype(lam * own + (1 - lam) * held.select(order), held.dtype)
+            shared, share = extents.overlap(order, {}, work)
+            return mixed if shared is None else work.xp.where(shared, mixed, own), 1 - (1 - lam) * share
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CutMix(_Mix):
+    """Pastes one box from another input of the batch into each. λ is the area that was really kept.
+
+    It takes the options of [`MixUp`][collatekit.MixUp] and gives labels in the same forms. Inputs may be integers.
+
+    Args:
+        alpha: The box's share of the area is drawn from Beta(alpha, alpha), before it is clipped at the edges.
+        axes: The sample's axes that the box spans.
+    """
+
+    _: KW_ONLY
+    axes: tuple[int, ...] = (-2, -1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(axes=settle_axes(self.axes))
+
+    def _mixed(
+        self, held: Held, order: Ints, extents: Extents, lam: float, rng: np.random.Generator
+    ) -> tuple[Array, Floats]:
+        box = {}
+        for axis in sample_axes(self.axes, held.shape):
+            size = held.shape[axis + 1]
+            side = round(size * (1 - lam) ** (1 / len(self.axes)))
+            start = int(rng.integers(max(size, 1))) - side // 2
+            box[axis] = (max(start, 0), min(start + side, size))
+        pasted, share = extents.overlap(order, box, held.work)
+        with held.work.scope():
+            return held.work.xp.where(pasted, held.select(order), held.array), 1 - share

@@ -1,0 +1,59 @@
+"""Time-major packing, the layout of torch's PackedSequence."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays.functions import column_of
+from .._arrays.held import Held, host_integers
+from .._backends import Array
+from .._backends.layout import offsets_of, runs
+from .._collator.tracks import Track
+from .._errors import CollateError
+
+
+class TimeMajor(NamedTuple):
+    """Sequences step by step. `PackedSequence(*packed)` hands it to a torch RNN.
+
+    Attributes:
+        data: Every sample's first element, then every second one, and so on, the longest samples first.
+        batch_sizes: How many samples reach each step. In torch it lies on the CPU, as RNNs need.
+        sorted_indices: The samples from longest to shortest; equal ones keep their order.
+        unsorted_indices: The inverse of that order.
+    """
+
+    data: Array
+    batch_sizes: Array
+    sorted_indices: Array
+    unsorted_indices: Array
+
+
+def pack_time_major(arrays: Iterable[Any]) -> TimeMajor:
+    """Interleave sequences by time step, with no padding. None may be empty."""
+    track = Track.of(column_of(arrays))
+    lengths, home = track.lengths, track.home
+    if not lengths.all():
+        raise CollateError("it is empty, and an RNN has no state for it.\nLeave it out.", sample=int(lengths.argmin()))
+    order = np.argsort(-lengths, kind="stable")
+    sizes = np.cumsum(np.bincount(lengths)[:0:-1])[::-1]
+    index = offsets_of(lengths)[order][runs(0, sizes)] + np.repeat(np.arange(len(sizes)), sizes)
+    data = track.deliver(track.pick(index, lengths).cells, None)
+    return TimeMajor(data, home.counting_place.integers(sizes), home.integers(order), home.integers(np.argsort(order)))
+
+
+def unpack_time_major(packed: Any) -> list[Array]:
+    """The sequences of a `TimeMajor` or a `PackedSequence`, such as an RNN's output, in their original order."""
+    data, batch_sizes, _, unsorted_indices = packed
+    held, sizes = Held(data), host_integers(batch_sizes, "batch_sizes")
+    if sizes.ndim != 1 or not sizes.size or (np.diff(sizes) > 0).any() or held.shape[:1] != (sizes.sum(),):
+        raise CollateError(f"batch_sizes do not describe data of shape {held.shape}.")
+    ranks = np.arange(sizes[0]) if unsorted_indices is None else host_integers(unsorted_indices, "unsorted_indices")
+    if not np.array_equal(np.sort(ranks), np.arange(sizes[0])):
+        raise CollateError(f"unsorted_indices must hold each of the {sizes[0]} samples once.")
+    lengths = np.searchsorted(-sizes, -ranks)
+    joined = held.select(offsets_of(sizes)[runs(0, lengths)] + np.repeat(ranks, lengths))
+    ends = offsets_of(lengths).tolist()
+    return [held.deliver(held.work.slice(joined, (slice(*ends[at : at + 2]),))) for at in range(len(lengths))]

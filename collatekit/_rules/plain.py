@@ -1,0 +1,74 @@
+"""The rules that make no array: Keep, Drop and callables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .._arrays.field import Field
+from .._arrays.held import Held
+from .._arrays.reading import read
+from .._arrays.stacking import stack_column
+from .._backends import Array
+from .._errors import CollateError
+from .._tree import is_array, map_arrays
+from .base import Job, Rule
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Keep(Rule):
+    """Leave the field a list of the samples' values, as they are.
+
+    Args:
+        convert: Move the arrays in those values to the batch's backend and device.
+        optional: A sample may lack the field, and gets None.
+    """
+
+    convert: bool = False
+
+    def _collate(self, job: Job) -> list[Any]:
+        values = list(job.field.values)
+        if self.convert:
+            for slot in job.field.slots:
+                values[slot] = _converted(job.field, slot)
+        return values + [None] * (job.rows - len(values))
+
+
+def _converted(field: Field, slot: int) -> Any:
+    def convert(array: Array) -> Array:
+        column = read(field.with_values([array], [field.number(slot)]))
+        whole = column.work.reshape(column.flatten(), column.shapes[0])
+        return column.deliver(whole, None)
+
+    return map_arrays(convert, field.values[slot])
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Drop(Rule):
+    """Leave the field out. In a named tuple or a dataclass, which cannot lose a field, it becomes None.
+
+    Args:
+        optional: A sample may lack the field.
+    """
+
+    def _collate(self, job: Job) -> None:
+        if not job.field.path:
+            raise CollateError("Drop() as the rule of the whole sample leaves no batch.")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Call(Rule):
+    """A user's callable as a rule."""
+
+    function: Callable[[list[Any]], Any]
+
+    def _collate(self, job: Job) -> Any:
+        count = len(job.field.values)
+        result = self.function(list(job.field.values))
+        if job.rows > count and isinstance(result, list) and len(result) == count:
+            return result + [None] * (job.rows - count)
+        if job.rows > count and is_array(result) and tuple(result.shape[:1]) == (count,):
+            rows = Held(result).pieces((row,) for row in range(count))
+            return stack_column(read(job.field.with_values(rows)), job.rows)
+        return result
