@@ -1,4 +1,4 @@
-"""Run benchmark suites, each in a process of its own, and print their figures beside the targets."""
+"""Run benchmark suites and print their figures beside the targets."""
 
 import argparse
 import importlib
@@ -6,9 +6,21 @@ import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
-from .harness import run_suite
+from .harness import count_cases, run_case
 
 SUITES = ("cpu", "text", "packing", "loader", "scaling")
+
+
+def apart(function, *arguments):
+    """Each case gets a new process: what earlier ones left in the allocator would decide who pays for page faults."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def show(result):
+    details = (f"{key} {value:{'.4g' if isinstance(value, float) else ''}}" for key, value in result.details.items())
+    line = f"{result.name:33}{result.figure:9.2f}  target {result.target:<6.4g}{'ok' if result.met else 'MISSED':7}"
+    print(line + ", ".join(details), flush=True)
 
 
 def main():
@@ -19,8 +31,9 @@ def main():
     options = parser.parse_args()
     results = []
     for suite in options.suites:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            results += process.submit(run_suite, suite, options.only).result()
+        for at in apart(count_cases, suite, options.only):
+            results.append(apart(run_case, suite, at))
+            show(results[-1])
     if options.chart:
         importlib.import_module("bench.chart").draw(results, options.chart)
     return int(not all(result.met for result in results))

@@ -46,7 +46,7 @@ class Case:
 
     name: str
     target: float
-    inputs: Sequence[Any]
+    inputs: Callable[[], Sequence[Any]]
     ours: Callable[[Any], Any]
     peers: dict[str, Callable[[Any], Any]]
     check: Callable[[Any, Any], None] = same
@@ -67,11 +67,12 @@ class Result:
 
 
 def run(case: Case) -> Result:
+    every = case.inputs()
     for peer in case.peers.values():
-        case.check(case.ours(case.inputs[0]), peer(case.inputs[0]))
+        case.check(case.ours(every[0]), peer(every[0]))
     calls = {"": case.ours, **case.peers}
     times: dict[str, list[float]] = {name: [] for name in calls}
-    inputs = case.inputs[1:] if case.fresh else case.inputs
+    inputs = every[1:] if case.fresh else every
     gc.collect()
     end, rounds = time.perf_counter() + case.seconds, 0
     while rounds < len(inputs) if case.fresh else rounds < case.least_rounds or time.perf_counter() < end:
@@ -88,37 +89,33 @@ def run(case: Case) -> Result:
     peer = min(medians, key=medians.__getitem__)
     details = {"peer": peer, "peer_ms": medians[peer] * 1e3, "ours_ms": ours * 1e3}
     if case.peak:
-        details["peak"] = peak_over_batch(case)
+        details["peak"] = peak_over_batch(case.ours, every)
     ratio = medians[peer] / ours
     return Result(case.name, ratio, case.target, ratio >= case.target and details.get("peak", 1) <= 1.25, details)
 
 
-def peak_over_batch(case: Case) -> float:
+def peak_over_batch(call: Callable[[Any], Any], inputs: Sequence[Any]) -> float:
     """The most memory in use over a series of calls, idle buffers included, over the largest batch.
 
     tracemalloc sees NumPy's allocations, and large torch batches are allocated through NumPy.
     """
     ck.release_memory()
     tracemalloc.start()
-    largest = max(nbytes(case.ours(samples)) for samples in case.inputs)
+    largest = max(nbytes(call(samples)) for samples in inputs)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak >= largest, "the batch was allocated where tracemalloc cannot see it"
     return peak / largest
 
 
-def run_suite(suite, only):
-    results = []
-    for case in importlib.import_module(f"bench.{suite}").cases():
-        if only in case.name:
-            result = run(case) if isinstance(case, Case) else case
-            details = ", ".join(
-                f"{key} {value:.4g}" if isinstance(value, float) else f"{key} {value}"
-                for key, value in result.details.items()
-            )
-            verdict = "ok" if result.met else "MISSED"
-            print(
-                f"{result.name:33}{result.figure:9.2f}  target {result.target:<6.4g} {verdict:7}{details}", flush=True
-            )
-            results.append(result)
-    return results
+def count_cases(suite: str, only: str) -> list[int]:
+    return [at for at, case in enumerate(cases_of(suite)) if only in getattr(case, "name", suite)]
+
+
+def cases_of(suite: str) -> list[Case | Callable[[], Result]]:
+    return list(importlib.import_module(f"bench.{suite}").cases())
+
+
+def run_case(suite: str, at: int) -> Result:
+    case = cases_of(suite)[at]
+    return run(case) if isinstance(case, Case) else case()

@@ -27,7 +27,7 @@ def case(name, target, samples, batches, ours, peer, check=same):
     return Case(
         f"loader, {name}",
         target,
-        [samples],
+        lambda: [samples()],
         epoch(ours, batches),
         {peer.__name__: epoch(peer, batches)},
         check,
@@ -35,10 +35,19 @@ def case(name, target, samples, batches, ours, peer, check=same):
     )
 
 
+def records():
+    return workloads.records(256 * 20) * 15
+
+
+def audio():
+    return [torch.tensor(clip) for _ in range(10) for clip in workloads.audio()] * 10
+
+
+def images():
+    return [(torch.tensor(image), at) for at, image in enumerate(workloads.images() + workloads.images())] * 15
+
+
 def cases():
-    records = workloads.records(256 * 20) * 15
     yield case("records", 4.5, records, 300, ck.Collator(backend="torch"), default_collate, same_records)
-    audio = [torch.tensor(clip) for _ in range(10) for clip in workloads.audio()] * 10
     yield case("audio", 1, audio, 100, ck.Collator(ck.Pad(mask=True)), peers.pad_sequence)
-    images = [(torch.tensor(image), at) for at, image in enumerate(workloads.images() + workloads.images())] * 15
-    yield case("images", 1, images, 30, ck.Collator(), default_collate, lambda a, b: same(a, tuple(b)))
+    yield case("images", 1, images, 30, ck.Collator(), default_collate, lambda ours, theirs: same(ours, tuple(theirs)))

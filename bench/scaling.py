@@ -3,6 +3,7 @@
 import statistics
 import time
 import tracemalloc
+from functools import partial
 
 import numpy as np
 
@@ -39,23 +40,28 @@ def samples(count, fields, length):
     ]
 
 
-def cases():
-    collator = ck.Collator(default=ck.Pad(mask=True))
+COLLATOR = ck.Collator(default=ck.Pad(mask=True))
 
-    def there_and_back(samples):
-        return collator.unbatch(collator(samples))
 
-    yield tenfold("samples", there_and_back, lambda times: samples(5000 * times, 2, 200))
-    yield tenfold("fields", there_and_back, lambda times: samples(32, 200 * times, 64))
-    yield tenfold("length", there_and_back, lambda times: samples(64, 1, 100_000 * times))
-    yield tenfold("documents", lambda each: ck.plan_packs(each, 2048), lambda times: document_lengths(times * 10**6))
+def there_and_back(samples):
+    return COLLATOR.unbatch(COLLATOR(samples))
 
+
+def long_run():
     pool = samples(512, 1, 300)
     tracemalloc.start()
     for count in range(100_000):
         if count == 10_000:
             settled = tracemalloc.get_traced_memory()[0]
-        collator([pool[at] for at in RNG.integers(0, len(pool), 4).tolist()])
+        COLLATOR([pool[at] for at in RNG.integers(0, len(pool), 4).tolist()])
     grown = (tracemalloc.get_traced_memory()[0] - settled) / 1024
-    tracemalloc.stop()
-    yield Result("KiB grown over 100,000 batches", grown, 64, grown < 64)
+    return Result("KiB grown over 100,000 batches", grown, 64, grown < 64)
+
+
+def cases():
+    yield partial(tenfold, "samples", there_and_back, lambda times: samples(5000 * times, 2, 200))
+    yield partial(tenfold, "fields", there_and_back, lambda times: samples(32, 200 * times, 64))
+    yield partial(tenfold, "length", there_and_back, lambda times: samples(64, 1, 100_000 * times))
+    plan = partial(ck.plan_packs, capacity=2048)
+    yield partial(tenfold, "documents", plan, lambda times: document_lengths(times * 10**6))
+    yield long_run

@@ -44,4 +44,4 @@ def document_lengths(count):
 
 
 def batches(make, count, convert=None):
-    return [make() if convert is None else list(map(convert, make())) for _ in range(count)]
+    return lambda: [make() if convert is None else list(map(convert, make())) for _ in range(count)]

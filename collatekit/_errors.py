@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 Path = tuple[Any, ...]
@@ -44,6 +46,16 @@ def locate(error: CollateError, path: Path | None) -> None:
     if error.path is None:
         error.path = path
         error._compose()
+
+
+@contextlib.contextmanager
+def located(path: Path | None) -> Iterator[None]:
+    """`locate` for all errors of a block. Code that runs for every field catches them itself, which is cheaper."""
+    try:
+        yield
+    except CollateError as error:
+        locate(error, path)
+        raise
 
 
 def spell_path(path: Path) -> str:

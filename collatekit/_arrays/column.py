@@ -100,8 +100,8 @@ class Column:
     def stage(self) -> None:
         """Send host samples to an accelerator before they are padded: padding is cheaper made than sent."""
         if self.home.accelerator and not self.work.accelerator:
-            if self.work is not HOST and self.parts:
-                self.work, self.parts = self.work.host_views(self.parts)
+            if self.parts and (views := self.work.plain_views(self.parts)):
+                self.work, self.parts = HOST, views
             self.move_to(self.home)
 
     def deliver(self, array: Array, batch_axis: int | None = 0) -> Array:
@@ -129,15 +129,12 @@ class Column:
         axes = tuple([axis % ndim for axis in axes])
         if list(axes) != sorted(set(axes)):
             raise self.field.error(None, f"axis must name different axes in ascending order, but is {axes}.")
-        if ndim == 1:
-            sizes = np.fromiter([size for (size,) in shapes], np.int64, len(shapes)).reshape(-1, 1)
-        else:
-            table = np.array(shapes, np.int64).reshape(-1, ndim)
-            sizes = table[:, axes]
-            table[:, axes] = 0
-            if (table != table[:1]).any():
-                varying = tuple(a for a in range(ndim) if a in axes or (table[:, a] != table[0, a]).any())
-                self.require_same_shapes((table == table[0]).all(axis=1).tolist(), fix.format(varying))
+        along = list(zip(*shapes, strict=True)) or [()] * ndim
+        odd = [axis for axis in range(ndim) if axis not in axes and along[axis].count(first[axis]) < len(shapes)]
+        if odd:
+            agrees = [all(shape[axis] == first[axis] for axis in odd) for shape in shapes]
+            self.require_same_shapes(agrees, fix.format(tuple(sorted([*axes, *odd]))))
+        sizes = np.array([along[axis] for axis in axes], np.int64).T
         if len(shapes) == rows:
             return axes, sizes
         lengths = np.zeros((rows, len(axes)), np.int64)

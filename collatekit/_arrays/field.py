@@ -44,6 +44,13 @@ class Site:
             source = self.default
         return source if device is None else source.at(device)
 
+    def take(self, nbytes: int) -> bool:
+        """Count memory against `max_bytes`, if that much is left."""
+        if nbytes > self._left:
+            return False
+        self._left -= nbytes
+        return True
+
     @property
     def names_library(self) -> bool:
         return self._named is not None
@@ -112,9 +119,8 @@ class Field:
 
     def spend(self, nbytes: int, largest: int | None) -> None:
         """Count an array of the batch against `max_bytes`, before it is allocated."""
-        if nbytes > self.site._left:
+        if not self.site.take(nbytes):
             raise self.too_large(nbytes, largest)
-        self.site._left -= nbytes
 
     def may_read(self, nbytes: int) -> bool:
         """Whether a working copy is affordable. It may exceed a small batch, since it precedes truncation."""

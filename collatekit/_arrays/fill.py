@@ -9,7 +9,7 @@ import numpy as np
 
 from .._backends import HOST, Array, library_of
 from .._backends.dtypes import info
-from .._errors import CollateError
+from .._errors import MAX_DEPTH, TOO_DEEP, CollateError
 from .._tree import is_array
 from .casts import scalar_fits
 from .column import Column
@@ -23,14 +23,16 @@ def is_scalar(fill: Any) -> bool:
     return isinstance(fill, _SCALARS)
 
 
-def settle_fill(fill: Any) -> Any:
+def settle_fill(fill: Any, depth: int = 0) -> Any:
     """A fill as Python numbers in nested tuples, so that a rule holds no buffer and compares by value."""
     if isinstance(fill, np.datetime64 | np.timedelta64):
         return fill
     if is_array(fill):
         fill = library_of(fill).to_host(fill).tolist()
     if isinstance(fill, list | tuple):
-        return tuple(map(settle_fill, fill))
+        if depth > MAX_DEPTH:
+            raise CollateError(f"the fill is {TOO_DEEP}")
+        return tuple(settle_fill(item, depth + 1) for item in fill)
     if not is_scalar(fill):
         raise CollateError(f"fill must be a number or an array, but is {fill!r}.")
     return fill

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from .held import Held, host_integers, sample_axes, windows
 from .joining import Joining
 from .padding import plan_padding
 from .reading import read
+from .shortcuts import pad_rows
 from .stacking import stack_column
 from .width import PerAxis, Side, settle_axes, settle_spec
 
@@ -94,9 +96,12 @@ def pad(
         max_bytes: A larger batch is refused before it is allocated.
     """
     spec = settle_spec(axis, side, length, max_length, multiple_of, buckets, truncate, batch_first)
+    arrays, max_bytes = as_samples(arrays), integer("max_bytes", max_bytes, 0)
+    if batch_first and (padded := pad_rows(arrays, fill, spec, max_bytes)):
+        return Padded(*padded)
     if not is_array(fill) or library_of(fill) is HOST:  # another library's array may carry a gradient
         fill = settle_fill(fill)
-    column = column_of(arrays, kind_of_fill(fill), integer("max_bytes", max_bytes, 0))
+    column = column_of(arrays, kind_of_fill(fill), max_bytes)
     axes, plan = plan_padding(column, spec, len(column.field.values))
     values = plan.values(column, axes, fill)
     if not batch_first:
@@ -135,6 +140,7 @@ def length_mask(lengths: Any, length: int, *, side: Side = "right") -> Array:
     length = integer("length", length, 0)
     held = Held(lengths if is_array(lengths) else host_integers(lengths, "lengths"))
     work = held.work
+    Field([], Site()).spend(math.prod(held.shape) * length, None)
     if not held.dtype.startswith(("int", "uint")):
         raise CollateError(f"lengths must be integers, but found {held.dtype}.")
     if work.can_read(held.array):

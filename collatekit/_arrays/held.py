@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import HOST, Array, library_of
+from .._backends import Array, library_of
 from .._backends.layout import Ints, Shape
 from .._errors import CollateError
 from .._tree import is_array
@@ -50,7 +50,13 @@ class Held:
 
 def host_integers(value: Any, name: str) -> Ints:
     """Lengths or offsets from a list or any library's array, read once."""
-    found = Held(value).host() if is_array(value) else HOST.xp.asarray(value)
+    if is_array(value):
+        found = Held(value).host()
+    else:
+        try:
+            found = np.asarray(list(value))
+        except (ValueError, TypeError) as error:
+            raise CollateError(f"{name} must be a list or an array of integers: {error}") from None
     if found.size and found.dtype.kind not in "iu":
         raise CollateError(f"{name} must be integers, but found {found.dtype}.")
     integers = found.astype(np.int64)

@@ -78,6 +78,9 @@ class PadSpec(NamedTuple):
     several: bool = False  # `axis` was a tuple, so the lengths keep a second axis
 
 
+_PLAIN = PadSpec()
+
+
 def settle_axes(axis: Any, batch_first: bool = True) -> tuple[int, ...]:
     several = isinstance(axis, tuple | list)
     axes = tuple(integer("axis", each) for each in axis) if several else (integer("axis", axis),)
@@ -98,6 +101,9 @@ def settle_spec(
     truncate: Any = None,
     batch_first: bool = True,
 ) -> PadSpec:
+    free = length is max_length is multiple_of is buckets is truncate is None
+    if free and type(axis) is int and axis == 0 and side == "right":
+        return _PLAIN
     axes, several = settle_axes(axis, batch_first), isinstance(axis, tuple | list)
     choice("side", side, "right", "left")
     choice("truncate", truncate, "right", "left", None)

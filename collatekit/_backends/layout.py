@@ -51,9 +51,9 @@ def offsets_of(lengths: Ints) -> Ints:
     return offsets
 
 
-def runs(starts: Any, lengths: Ints, dtype: str = "int64") -> Ints:
+def runs(starts: Any, lengths: Ints) -> Ints:
     """`start, start + 1, ...` for each run, joined. With a start of 0 these are positions."""
     offsets = offsets_of(lengths)
-    index = np.repeat((starts - offsets[:-1]).astype(dtype), lengths)
-    index += np.arange(offsets[-1], dtype=dtype)
+    index = np.repeat(starts - offsets[:-1], lengths)
+    index += np.arange(offsets[-1])
     return index

@@ -25,6 +25,8 @@ allocator: ContextVar[Callable[[int], Buffer] | None] = ContextVar("allocator", 
 class _Lease:
     """The base of an array and of all its views, so it dies only when nothing can read the buffer."""
 
+    buffer: Buffer | None = None  # if an interrupt came before __init__
+
     def __init__(self, buffer: Buffer, nbytes: int) -> None:
         address = buffer.__array_interface__["data"][0]
         self.buffer = buffer
@@ -36,7 +38,7 @@ class _Lease:
         }
 
     def __del__(self, idle: dict[int, Buffer] = _idle, cap: int = IDLE_CAP) -> None:
-        if self.buffer.size <= cap:
+        if self.buffer is not None and self.buffer.size <= cap:
             idle[id(self.buffer)] = self.buffer
         for key, buffer in reversed(idle.copy().items()):
             cap -= buffer.size

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Sequence
 from functools import lru_cache
@@ -111,6 +110,8 @@ class NumPy(Backend):
         return self.write_flat(parts, memory.empty((size,), dtype))
 
     def write_flat(self, parts: Sequence[Array], out: Array) -> Array:
+        if all([part.ndim == 1 for part in parts]):
+            return np.concatenate(parts, out=out)
         start = 0
         for part in parts:
             stop = start + part.size
@@ -121,29 +122,10 @@ class NumPy(Backend):
     def pad(self, parts: Sequence[Array], layout: Layout) -> Array:
         if not self.tuned:
             return super().pad(parts, layout)
-        block = layout.block
-        row = math.prod(layout.shape) * layout.fill.itemsize
-        short = row < _SHORT_ROW
-        whole_rows = layout.axes == (0,) and len(parts) == block[0]
-        if short and whole_rows and block[1] < _MOST_FILLERS and 0 < row * block[0] < 2 * memory.LARGE:
-            with contextlib.suppress(TypeError):  # a strided view has no plain bytes
-                return _join_with_filler(parts, layout).reshape(block)
-        out = memory.empty(block, layout.fill.dtype)
-        if short:
-            out[...] = layout.fill
-        else:
-            out[np.setdiff1d(np.arange(block[0]), layout.slots, assume_unique=True)] = layout.fill
-        for slot, part in zip(layout.slots, parts, strict=True):
-            target = out[slot, ...]
-            for axis in layout.axes:  # narrow to the sample, and fill each margin once
-                size, before = part.shape[axis], (slice(None),) * axis
-                edge = layout.shape[axis] - size if layout.left else size
-                low, high = (*before, slice(edge)), (*before, slice(edge, None))
-                if not short:
-                    target[low if layout.left else high] = layout.fill
-                target = target[high if layout.left else low]
-            target[...] = part
-        return out
+        block, dtype = layout.block, layout.fill.dtype
+        if layout.axes == (0,) and len(parts) == block[0] and (joined := _join_with_filler(parts, layout)):
+            return np.ndarray(block, dtype, joined)
+        return write_padded(memory.empty(block, dtype), parts, layout, layout.fill)
 
     def spread(self, flat: Array, layout: Layout) -> Array:
         if not self.tuned:
@@ -172,20 +154,44 @@ class NumPy(Backend):
         return windows[sizes if left else width - sizes]
 
 
+def write_padded(out: Array, parts: Sequence[Array], layout: Layout, fill: Array) -> Array:
+    """Pad into `out` sample by sample. It needs only slice assignment, so it serves tensors too."""
+    at_once = math.prod(layout.shape) * out.itemsize < _SHORT_ROW
+    for row in [...] if at_once else set(range(len(out))).difference(layout.slots):
+        out[row] = fill
+    for slot, part in zip(layout.slots, parts, strict=True):
+        target, shape = out[slot, ...], part.shape
+        for axis in layout.axes:  # narrow to the sample, and fill each margin once
+            edge = layout.shape[axis] - shape[axis] if layout.left else shape[axis]
+            before = (slice(None),) * axis
+            low, high = (*before, slice(edge)), (*before, slice(edge, None))
+            if not at_once:
+                target[low if layout.left else high] = fill
+            target = target[high if layout.left else low]
+        target[...] = part
+    return out
+
+
 @lru_cache(maxsize=32)
-def _fillers(cell: bytes, most: int) -> list[memoryview]:
+def _fillers(cell: bytes, most: int) -> Array:
     filler = memoryview(cell * most)
-    return [filler[: count * len(cell)] for count in range(most + 1)]
+    return np.fromiter((filler[: count * len(cell)] for count in range(most)), object, most)
 
 
-def _join_with_filler(parts: Sequence[Array], layout: Layout) -> Array:
-    """Short rows as one join of their bytes with slices of a filler, so no step runs in Python."""
-    width = layout.shape[0]
-    fillers = _fillers(layout.fill.tobytes() * layout.cell, 1 << width.bit_length())
+def _join_with_filler(parts: Sequence[Array], layout: Layout) -> bytearray | None:
+    """Short rows as one join of their bytes with slices of a filler. None for other rows."""
+    width, left, cell = layout.shape[0], layout.left, math.prod(layout.shape[1:])
+    row = width * cell * layout.fill.itemsize
+    if not (0 < row < _SHORT_ROW and width < _MOST_FILLERS and row * len(parts) < 2 * memory.LARGE):
+        return None
+    fillers = _fillers(layout.fill.tobytes() * cell, 1 << width.bit_length())
     pieces: list[Any] = [None] * (2 * len(parts))
-    pieces[layout.left :: 2] = parts
-    pieces[not layout.left :: 2] = [fillers[gap] for gap in (width - layout.lengths[:, 0]).tolist()]
-    return np.frombuffer(bytearray().join(pieces), layout.fill.dtype)
+    pieces[left::2] = parts
+    pieces[not left :: 2] = fillers.take(width - layout.lengths[:, 0]).tolist()
+    try:
+        return bytearray().join(pieces)
+    except TypeError:  # a strided view has no plain bytes
+        return None
 
 
 HOST = NumPy("numpy", np, "cpu")

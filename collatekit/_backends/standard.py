@@ -66,9 +66,9 @@ class Backend:
         """The backend that works best on these arrays, and its views of them."""
         return self, arrays
 
-    def host_views(self, arrays: Sequence[Array]) -> tuple[Backend, Sequence[Array]]:
-        """As `lower`, but NumPy wherever a view of the memory loses nothing."""
-        return self.lower(arrays)
+    def plain_views(self, arrays: Sequence[Array]) -> Sequence[Array] | None:
+        """NumPy views of arrays in this library's host memory, unless a view would lose something."""
+        return None
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         """The context in which operations run on this device."""
@@ -173,6 +173,10 @@ class Backend:
 
     def pad(self, parts: Sequence[Array], layout: Layout) -> Array:
         return self.spread(self.flatten(parts), layout)
+
+    def pad_viewed(self, parts: Sequence[Array], views: Sequence[Array], layout: Layout) -> Array:
+        """`pad`, for a caller that already has the `plain_views`."""
+        return self.from_host(self.host.pad(views, layout))
 
     def spread(self, flat: Array, layout: Layout) -> Array:
         """Pad flattened samples. The standard has no scatter, so each cell of the block is gathered."""

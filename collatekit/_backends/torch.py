@@ -12,14 +12,15 @@ import torch
 from torch.autograd.forward_ad import unpack_dual
 
 from .._errors import CollateError
-from . import dtypes, forks, memory
+from . import forks, memory
 from .layout import Layout, Shape
-from .numpy import HOST
+from .numpy import HOST, write_padded
 from .standard import Array, Backend
 
 _SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _NOT_IN_NUMPY = {torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2}
 _FEW_OPERATIONS = {torch.uint16, torch.uint32, torch.uint64, torch.float8_e4m3fn, torch.float8_e5m2}
+_LONG_ROW = 1 << 18  # bytes; from here torch's threads gain more than its indexing costs
 _PLAIN = {torch.Tensor, torch.nn.Parameter}
 
 
@@ -59,10 +60,11 @@ class Torch(Backend):
             return "a sparse tensor.\nCall to_dense() on it"
         return None
 
-    def host_views(self, arrays: Sequence[Array]) -> tuple[Backend, Sequence[Array]]:
-        if self._on_cpu and arrays[0].dtype not in _NOT_IN_NUMPY and self.is_plain(arrays):
-            return HOST, _views(arrays)
-        return self, arrays
+    def plain_views(self, arrays: Sequence[Array]) -> Sequence[Array] | None:
+        try:
+            return [array.numpy() for array in arrays] if self._is_eager(arrays) else None
+        except (RuntimeError, TypeError):  # numpy() refuses gradients, other devices and layouts, and bfloat16
+            return None
 
     def default_dtype(self, kind: str) -> str:
         if kind == "i":
@@ -79,7 +81,6 @@ class Torch(Backend):
         return array.to(getattr(torch, name))
 
     def from_host(self, array: np.ndarray[Any, Any], batch_axis: int | None = None) -> Array:
-        array = np.asarray(array)
         if not (array.flags.carray and array.dtype.isnative) or (array.ndim and min(array.strides) < 0):
             array = np.array(array, array.dtype.newbyteorder("="), order="C")
         if array.dtype.isbuiltin == 2:  # from ml_dtypes
@@ -127,23 +128,23 @@ class Torch(Backend):
             return array.view(_SIGNED[array.itemsize]).index_select(axis, index).view(array.dtype)
         return array.index_select(axis, index)
 
-    def is_plain(self, parts: Sequence[Array]) -> bool:
-        """Whether copying the bytes loses nothing: no subclass, no gradient and no tangent."""
+    def _is_eager(self, parts: Sequence[Array]) -> bool:
         return (
             self.tuned
             and set(map(type, parts)) <= _PLAIN
-            and not (torch.is_grad_enabled() and any([part.requires_grad for part in parts]))
             and unpack_dual(parts[0]).primal is parts[0]  # a new view wherever forward mode is on
-            and torch.func.debug_unwrap(parts[0], recurse=False) is parts[0]  # inside vmap or grad
+            and torch.func.debug_unwrap(parts[0], recurse=False) is parts[0]  # wrapped inside vmap or grad
         )
 
     def _output(self, parts: Sequence[Array], shape: Shape) -> Array | None:
-        """Memory for a large result. NumPy's gets huge pages and is reused; torch's gets neither."""
+        """Memory for a large result without gradients. NumPy's gets huge pages and is reused; torch's gets neither."""
         first = parts[0]
         nbytes = math.prod(shape) * first.itemsize
-        if nbytes < memory.LARGE or not self._on_cpu or not self.is_plain(parts):
+        if nbytes < memory.LARGE or not self._on_cpu or not self._is_eager(parts):
             return None
-        return torch.from_numpy(memory.empty((nbytes,), np.dtype(np.uint8))).view(first.dtype).view(shape)
+        if torch.is_grad_enabled() and any([part.requires_grad for part in parts]):
+            return None
+        return torch.frombuffer(memory.empty((nbytes,), np.dtype(np.uint8)), dtype=first.dtype).view(shape)
 
     def concat(self, parts: Sequence[Array], axis: int = 0) -> Array:
         shape = list(parts[0].shape)
@@ -154,30 +155,36 @@ class Torch(Backend):
         return torch.stack(tuple(parts), out=self._output(parts, (len(parts), *parts[0].shape))).contiguous()
 
     def pad(self, parts: Sequence[Array], layout: Layout) -> Array:
-        if self._on_cpu and self.is_plain(parts):
-            return self._on_host(HOST.pad, parts, layout)
-        return super().pad(parts, layout)
+        views = self.plain_views(parts)
+        if views is not None:
+            return self.pad_viewed(parts, views, layout)
+        out = self._output(parts, layout.block)  # a dtype that NumPy lacks
+        return super().pad(parts, layout) if out is None else self._write(out, parts, layout)
+
+    def pad_viewed(self, parts: Sequence[Array], views: Sequence[Array], layout: Layout) -> Array:
+        if math.prod(layout.shape) * layout.fill.itemsize < _LONG_ROW:
+            return torch.from_numpy(HOST.pad(views, layout))
+        return self._write(torch.from_numpy(memory.empty(layout.block, layout.fill.dtype)), parts, layout)
+
+    def _write(self, out: Array, parts: Sequence[Array], layout: Layout) -> Array:
+        """Pad with torch's own copies, which use its threads."""
+        if layout.axes != (0,) or len(parts) < len(layout.lengths):
+            return write_padded(out, parts, layout, self.adopt(layout.fill, HOST, layout.dtype))
+        width, left = layout.shape[0], layout.left
+        pairs = [(width - size, size) if left else (size, width - size) for (size,) in layout.lengths.tolist()]
+        views = out.flatten(0, 1).split_with_sizes([size for pair in pairs for size in pair])
+        fill = self.adopt(layout.fill, HOST, layout.dtype) if any(layout.fill.tobytes()) else None
+        for part, target, margin in zip(parts, views[left::2], views[not left :: 2], strict=True):
+            target.copy_(part)
+            if fill is None:
+                margin.zero_()
+            else:
+                margin.fill_(fill)
+        return out
 
     def spread(self, flat: Array, layout: Layout) -> Array:
-        if self._on_cpu and self.is_plain([flat]):
-            return self._on_host(lambda views, bits: HOST.spread(views[0], bits), [flat], layout)
-        return super().spread(flat, layout)
-
-    def _on_host(self, primitive: Any, parts: Sequence[Array], layout: Layout) -> Array:
-        dtype = parts[0].dtype
-        if dtype in _NOT_IN_NUMPY:
-            bits = _SIGNED[dtypes.info(layout.dtype).itemsize]
-            fill = self.adopt(layout.fill, HOST, layout.dtype).view(bits).numpy()
-            views = [part.detach().view(bits).numpy() for part in parts]
-            return torch.from_numpy(primitive(views, layout._replace(fill=fill))).view(dtype)
-        return torch.from_numpy(primitive(_views(parts), layout))
-
-
-def _views(tensors: Sequence[Array]) -> list[Array]:
-    try:
-        return [tensor.numpy() for tensor in tensors]
-    except RuntimeError:  # a lazy conjugate or negation, which is slower to ask for
-        return [tensor.numpy(force=True) for tensor in tensors]
+        views = self.plain_views([flat])
+        return super().spread(flat, layout) if views is None else torch.from_numpy(HOST.spread(views[0], layout))
 
 
 TORCH = Torch("torch", array_api_compat.torch, torch.device("cpu"))

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._arrays.functions import Ragged
-from .._errors import MAX_DEPTH, TOO_DEEP, Attribute, CollateError, Path, locate, spell_path
+from .._errors import MAX_DEPTH, TOO_DEEP, Attribute, CollateError, Path, located, spell_path
 from .._rules import Concat, Cut, Drop, Keep, Rule
 from .._rules.base import ArrayRule
 from .._rules.rows import Rows, plain_rows
@@ -17,15 +16,6 @@ from .settings import Positions, Settings, rules_by_key
 _RAGGED = Concat(offsets=True)
 
 
-@contextlib.contextmanager
-def _at(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except CollateError as error:
-        locate(error, path)
-        raise
-
-
 class Leaf:
     """A field with the keys that its rule added, or with the named tuple that holds them."""
 
@@ -33,11 +23,11 @@ class Leaf:
         self.path, self.rows, self.keys, self.bundle = path, rows, keys or {}, bundle
 
     def samples(self, rows: Sequence[int]) -> list[Any]:
-        with _at(self.path):
+        with located(self.path):
             return self.rows.samples(rows)
 
     def part(self, rows: Sequence[int], trim: bool) -> tuple[Any, dict[Any, Any]]:
-        with _at(self.path):
+        with located(self.path):
             value, extras = self.rows.part(rows, trim)
         if self.bundle:
             return self.bundle(value, **extras), {}
@@ -54,7 +44,7 @@ class Branch:
             for sample, value in zip(samples, node.samples(rows), strict=True):
                 sample[key] = value
             if isinstance(node, Leaf) and "mask" in node.keys:
-                with _at(node.path):
+                with located(node.path):
                     for at, mask in node.rows.holes(rows).items():
                         samples[at][node.keys["mask"]] = mask
         return [rebuild(self.like, sample) for sample in samples]
@@ -82,7 +72,7 @@ class Opened:
             raise CollateError(f"like= names {sorted(map(str, self._unused))}, which the batch does not have.")
         self.count = self._count(count)
         for leaf in self._leaves:
-            with _at(leaf.path):
+            with located(leaf.path):
                 leaf.rows.settle(self.count)
 
     def real(self) -> dict[Path, Any]:
@@ -117,7 +107,7 @@ class Opened:
         return self._branch(value, rule if isinstance(rule, dict) else None, path)
 
     def _leaf(self, path: Path, rule: Rule, cut: Cut, **options: Any) -> Leaf:
-        with _at(path):
+        with located(path):
             return self._add(Leaf(path, rule._read(cut), **options))
 
     def _add(self, leaf: Leaf) -> Leaf:
@@ -208,7 +198,7 @@ class _Siblings:
         opened, value, path = self.opened, self.fields[key], (*self.path, step(self.batch, key))
         if key in opened._like:
             opened._unused.discard(key)
-            with _at(path):
+            with located(path):
                 return opened._add(Leaf(path, self.leader(opened._like[key]).follower(value)))
         if keys := self.added.get(key):
             extras = {role: self.fields[name] for role, name in keys.items()}

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from .._arrays.field import Field, Site
 from .._backends import settle_destination
 from .._backends.handover import hand_over
 from .._errors import Path, integer
@@ -36,6 +37,7 @@ class Batcher(Value):
     def __post_init__(self) -> None:
         backend, device = settle_destination(self.backend, self.device)
         self._set(backend=backend, device=device, rows=None if self.rows is None else integer("rows", self.rows, 1))
+        Field([], Site()).spend(8 * (self.rows or 0), None)  # the plan alone takes this
 
     def _collate(self, samples: Any) -> Any:
         raise NotImplementedError

@@ -13,10 +13,10 @@ from .._rules import Call, Rule
 class Settings(NamedTuple):
     """What the walks over samples and batches go by."""
 
-    rules: Any
-    default: Rule | None
-    types: Mapping[type, Rule]
-    transpose: bool
+    rules: Any = None
+    default: Rule | None = None
+    types: Mapping[type, Rule] = MappingProxyType({})
+    transpose: bool = False
 
     @property
     def implicit(self) -> list[Rule]:

@@ -17,7 +17,7 @@ from .._arrays.reading import read
 from .._backends import HOST, Array, Backend
 from .._backends.dtypes import info
 from .._backends.layout import Ints, offsets_of, runs
-from .._errors import CollateError, locate, spell_rule
+from .._errors import CollateError, located, spell_rule
 from .._rules import Pad
 from .._tree import kind_of
 from .classify import mismatch
@@ -41,7 +41,8 @@ class Track:
     def of(cls, column: Column, fill: Any = 0) -> Track:
         _, lengths = column.measure((0,), len(column.field.values), "Only the length may differ.")
         column.stage()
-        work, (flat,) = column.work.host_views([column.flatten()])
+        views = column.work.plain_views([column.flatten()])
+        work, flat = (column.work, column.flat) if views is None else (HOST, views[0])
         cells = work.reshape(flat, (int(lengths.sum()), *column.sample_shape()[1:]))
         return cls(column.field, work, column.home, column.dtype, cells, lengths[:, 0], fill)
 
@@ -56,7 +57,8 @@ class Track:
         """These tokens, as samples of these lengths. If `filled`, the index past the end is the fill."""
         work, cells = self.work, self.cells
         if filled:
-            fill = work.adopt(scalar_fill(self.fill, self.dtype), HOST, self.dtype)
+            with located(self.field.path):
+                fill = work.adopt(scalar_fill(self.fill, self.dtype), HOST, self.dtype)
             cells = work.concat([cells, work.xp.broadcast_to(fill, (1, *cells.shape[1:]))])
         index = index if work is HOST else work.integers(index)
         return self.but(work.take(cells, index), lengths=lengths)
@@ -67,11 +69,8 @@ class Track:
         shapes = [(size, *inner) for size in self.lengths.tolist()]
         flat = self.work.reshape(self.cells, (math.prod(self.cells.shape),))
         column = Column(self.field, self.work, self.work, self.dtype, shapes, slots or range(len(shapes)), flat=flat)
-        try:
+        with located(self.field.path):
             return padding.values(column, (0,), self.fill)
-        except CollateError as error:
-            locate(error, self.field.path)
-            raise
 
     def deliver(self, array: Array, batch_axis: int | None = 0) -> Array:
         return self.home.adopt(array, self.work, self.dtype, batch_axis)
@@ -106,7 +105,7 @@ class Sheet:
         self.keys, self._lacking = list(columns), lacking
         self._own = {key: Field(columns.pop(key), site, (key,), numbers) for key in own if key in columns}
         site.spell = lambda path, rule: _spell(path, rule, bare)
-        walk = Walk(Settings(None, None, {}, False), rows)
+        walk = Walk(Settings(), rows)
         self._others = walk.record(root, {}, columns, lacking, {k: v for k, v in rules.items() if k not in own})
         site.follow([*self._own.values(), *walk.arrays])
 
@@ -133,7 +132,7 @@ class Sheet:
     def tokens(self, key: Any, fill: int = 0, like: Track | None = None, kinds: str = "iu") -> Track:
         """A field of token ids or flags, in the default integer dtype."""
         field = self.field(key)
-        try:
+        with located(field.path):
             column = read(field)
             if info(column.dtype).kind not in kinds:
                 raise field.error(_first_not_integer(field), f"expected integers, but found {column.dtype}.")
@@ -145,18 +144,12 @@ class Sheet:
                     "If a tokenizer added a batch axis, take [0].",
                 )
             column.convert(column.home.default_dtype("i"))
-        except CollateError as error:
-            locate(error, field.path)
-            raise
         return self._track(column, fill, like)
 
     def ruled(self, key: Any, rule: Pad, like: Track | None = None) -> Track:
         """A per-token field with a Pad rule. A sample that lacks it gets the fill for each token."""
-        try:
+        with located((key,)):
             return self._track(rule._column(self.field(key, rule), rule.fill), rule.fill, like)
-        except CollateError as error:
-            locate(error, (key,))
-            raise
 
     def _track(self, column: Column, fill: Any, like: Track | None) -> Track:
         track = Track.of(column, fill)

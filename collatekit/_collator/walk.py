@@ -7,7 +7,10 @@ from difflib import get_close_matches
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
 from .._arrays.field import Field
+from .._arrays.shortcuts import PLAIN_TYPES, stack_plain
 from .._errors import MAX_DEPTH, TOO_DEEP, CollateError, Path
 from .._rules import Drop, Job, Keep, Rule
 from .._rules.base import ArrayRule
@@ -19,10 +22,27 @@ Columns = dict[Any, Sequence[Any]]
 Lacking = dict[Any, int]  # for each key that some sample lacks, the first such sample
 
 
+class Plain:
+    """A field of numbers or NumPy arrays that has no rule. It skips the general route while nothing is unusual."""
+
+    __slots__ = ("cls", "key", "parent", "values")
+
+    def __init__(self, parent: Field, key: Any, values: Sequence[Any], cls: type) -> None:
+        self.parent, self.key, self.values, self.cls = parent, key, values, cls
+
+    def build(self) -> Any:
+        site = self.parent.site
+        stacked = stack_plain(self.values, self.cls, site)
+        if stacked is not None:
+            return stacked
+        field = Field(self.values, site, (*(self.parent.path or ()), self.key), self.parent.numbers)
+        return build(Walk(Settings(), len(self.values)).node(field, None))
+
+
 class Record:
     """A container's fields."""
 
-    def __init__(self, like: Any, nodes: dict[Any, Record | Job], added: dict[Any, dict[str, Any]]) -> None:
+    def __init__(self, like: Any, nodes: dict[Any, Node], added: dict[Any, dict[str, Any]]) -> None:
         self.like = like
         self.nodes = nodes
         self.added = added  # for each field, the keys that its rule adds
@@ -30,17 +50,22 @@ class Record:
     def build(self) -> Any:
         batch = {}
         for key, node in self.nodes.items():
-            if isinstance(node, Job) and key in self.added:
+            if not isinstance(node, Job):
+                batch[key] = node.build()
+            elif key in self.added:
                 batch[key] = node.run()
                 batch.update({name: node.extras[role] for role, name in self.added[key].items()})
-            elif isinstance(node, Record) or type(node.rule) is not Drop:
+            elif type(node.rule) is not Drop:
                 batch[key] = build(node)
         self.nodes.clear()  # the jobs see each other through it, and a cycle would keep the batch alive
         return rebuild(self.like, batch)
 
 
-def build(node: Record | Job) -> Any:
-    if isinstance(node, Record):
+Node = Record | Plain | Job
+
+
+def build(node: Node) -> Any:
+    if not isinstance(node, Job):
         return node.build()
     value = node.run()
     return node.rule._bundle(value, **node.extras) if node.extras else value
@@ -53,6 +78,7 @@ class Walk:
         self.settings = settings
         self.rows = rows
         self.arrays: list[Field] = []
+        self._plain_types = () if settings.types else PLAIN_TYPES - {np.ndarray} if settings.default else PLAIN_TYPES
 
     def node(self, field: Field, rule: Any) -> Record | Job:
         if rule is None:
@@ -75,7 +101,7 @@ class Walk:
                 if not _may_lack(rule):
                     raise _no_such_field(key, columns, (*path, key))
                 columns[key] = [None] * len(field.values)
-        nodes: dict[Any, Record | Job] = {}
+        nodes: dict[Any, Node] = {}
         added = {}
         # A key is a carried mask only if a rule claims it, so the likely masks wait for the other fields.
         late = {rule._keys(key).get("mask") for key, rule in rules.items() if isinstance(rule, Rule)}
@@ -83,7 +109,12 @@ class Walk:
             late.update(rule._keys(key).get("mask") for key in columns)
         late.discard(None)
         carried: dict[Any, Job] = {}
+        plain = self._plain_types if self.rows == len(field.values) else ()
         for key in sorted(columns, key=late.__contains__) if late else columns:
+            cls = type(columns[key][0])
+            if cls in plain and key not in rules and key not in carried and len(set(map(type, columns[key]))) == 1:
+                nodes[key] = Plain(field, key if named else step(like, key), columns[key], cls)
+                continue
             child = Field(columns[key], field.site, (*path, key if named else step(like, key)), field.numbers)
             if key in carried and key not in rules:
                 carried[key].carried = child if child.present else None
@@ -101,7 +132,9 @@ class Walk:
                         carried[keys["mask"]] = node
         if added:
             _refuse_clashes(added, nodes, path)
-            nodes = {key: nodes[key] for key in columns if key in nodes}
+        for key in columns if late else ():  # back into the first sample's order
+            if key in nodes:
+                nodes[key] = nodes.pop(key)
         return Record(like, nodes, added)
 
 
@@ -168,7 +201,7 @@ def _no_such_field(key: Any, columns: Columns, path: Path) -> CollateError:
     )
 
 
-def _refuse_clashes(added: dict[Any, dict[str, Any]], nodes: dict[Any, Record | Job], path: Path) -> None:
+def _refuse_clashes(added: dict[Any, dict[str, Any]], nodes: dict[Any, Node], path: Path) -> None:
     taken = {key for key, node in nodes.items() if not (isinstance(node, Job) and isinstance(node.rule, Drop))}
     for key, keys in added.items():
         for role, name in keys.items():

@@ -22,8 +22,6 @@ from .._collator.walk import columns_of, container_of
 from .._errors import MAX_DEPTH, TOO_DEEP, CollateError, integer
 from .._rules import Keep, Pad, Rule, Stack
 
-_NO_RULES = Settings(None, None, {}, False)
-
 
 class _Advice(NamedTuple):
     rule: Rule
@@ -79,19 +77,20 @@ def _advise(field: Field) -> _Advice | dict[Any, Any] | None:
     notes = [f"absent in {absent} of {count} samples"] if absent else []
     given = field.with_values(field.present, field.slots)
     try:
-        rule = classify(given, _NO_RULES)
-        if rule is None and not absent:
-            return _advise_record(field, container_of(field, None))
-        if rule is None or rule is KEEP:
-            return _Advice(Keep(optional=True), notes[0]) if absent else None
-        return _advise_arrays(given, notes)
+        rule = classify(given, Settings())
+        if rule is not None and rule is not KEEP:
+            return _advise_arrays(given, notes)
+        like = container_of(given, None) if rule is None else None
     except CollateError as error:
         with contextlib.suppress(CollateError):
             nested = Pad(nested=True, mask=True, optional=bool(absent))
-            share = 1 - Held(Collator(nested)(field.values).mask).host().mean()
-            notes.append(f"lists of ragged sequences; padding would be {share:.0%}")
+            real = Held(Collator(nested)(field.values).mask).host()
+            notes.append(f"lists of ragged sequences; padding would be {1 - real.sum() / max(real.size, 1):.0%}")
             return _Advice(nested, "; ".join([*notes, _placeholder(0)]))
-        return _Advice(Keep(optional=bool(absent)), "; ".join([*notes, f"left a list: {str(error).splitlines()[0]}"]))
+        notes.append(f"left a list: {str(error).splitlines()[0]}")
+    if notes:
+        return _Advice(Keep(optional=bool(absent)), "; ".join(notes))
+    return None if rule is KEEP else _advise_record(field, like)
 
 
 def _advise_record(field: Field, like: Any) -> dict[Any, Any] | None:

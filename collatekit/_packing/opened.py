@@ -38,7 +38,7 @@ class Segmented:
         self._like = {key: leader for key, leader in like.items() if key not in outputs}
 
     def open_rest(self, rules: Any, samples: int) -> None:
-        self.others = Opened(self.rest, Settings(rules, None, {}, False), self._like, samples)
+        self.others = Opened(self.rest, Settings(rules), self._like, samples)
 
     def cut(self, windows: Sequence[Sequence[tuple[int, slice]]]) -> list[dict[Any, Any]]:
         """The samples, each from the windows that hold its pieces."""

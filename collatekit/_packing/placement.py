@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from .._arrays.field import Field
-from .._arrays.padding import Padding
-from .._arrays.width import PadSpec, Width
-from .._backends import HOST, Array, Backend
+from .._backends import Array, Backend
+from .._backends.dtypes import info
 from .._backends.layout import Ints, offsets_of, runs
 from .._collator.tracks import Track
 from .._errors import CollateError
 from .plan import Groups
+
+_MARKER_BYTES = 12  # for each token: its segment, position and sample
 
 
 class Pieces(NamedTuple):
@@ -47,27 +50,42 @@ class Placement:
                 f"the samples need {len(groups)} packed rows, but rows is {rows}.\n"
                 "Raise rows, pass fewer samples, or use Pack.stream, which carries the rest over."
             )
-        self._field, self._samples, self._groups = lead.field, len(lead.lengths), groups
-        self._pieces = Pieces(*(each[groups.order] for each in pieces))
-        self._index = runs(offsets_of(lead.lengths)[self._pieces.sample] + self._pieces.start, self._pieces.length)
-        self._filled = np.zeros(rows or len(groups), np.int64)
-        self._filled[: len(groups)] = np.add.reduceat(self._pieces.length, groups.offsets[:-1])
-        self._padding = Padding(lead.field, self._filled[:, None], PadSpec(widths=(Width(length=capacity),)))
+        self._samples, self._tokens = len(lead.lengths), int(lead.lengths.sum())
+        self._groups, self._shape = groups, (rows or len(groups), capacity)
+        lead.field.spend(_MARKER_BYTES * math.prod(self._shape), None)
+        self._sample, start, length = (each[groups.order] for each in pieces)
+        before = offsets_of(length)
+        self._place = before[:-1] - np.repeat(before[groups.offsets[:-1]], groups.sizes)  # of each piece in its row
+        self._source = offsets_of(lead.lengths)[self._sample] + start
+        # The block is a series of runs: each row's pieces, then its padding.
+        gaps = capacity - np.diff(before[groups.offsets])
+        gaps[-1] += (self._shape[0] - len(groups)) * capacity
+        self._runs = np.insert(length, groups.offsets[1:], gaps)
+
+    def _spread(self, values: Ints, padding: int, dtype: str = "int32") -> Array:
+        """Each piece's value on all its tokens."""
+        each = np.insert(values, self._groups.offsets[1:], padding).astype(dtype)
+        return np.repeat(each, self._runs).reshape(self._shape)
+
+    @cached_property
+    def _index(self) -> Array:
+        index = self._spread(self._source - self._place, self._tokens, "int64")
+        index += np.arange(self._shape[1])
+        return np.minimum(index, self._tokens, out=index).ravel()
 
     def packed(self, track: Track) -> Array:
         """A per-token field as `(rows, capacity, ...)`, on its `work`."""
-        return track.pick(self._index, self._filled).padded(self._padding)
-
-    def _numbers(self, cells: Array, fill: int, home: Backend) -> Array:
-        track = Track(self._field, HOST, home, HOST.dtype_name(cells.dtype), cells, self._filled, fill)
-        return track.deliver(track.padded(self._padding))
+        shape = (*self._shape, *track.cells.shape[1:])
+        track.field.spend(math.prod(shape) * info(track.dtype).itemsize, None)
+        return track.work.reshape(track.pick(self._index, track.lengths, filled=True).cells, shape)
 
     def segment_ids(self, home: Backend) -> Array:
-        return self._numbers(np.repeat(runs(1, self._groups.sizes).astype(np.int32), self._pieces.length), 0, home)
+        return home.from_host(self._spread(runs(1, self._groups.sizes), 0), 0)
 
     def positions(self, home: Backend, first: int = 0, dtype: str = "int32") -> Array:
-        return self._numbers(runs(first, self._pieces.length, dtype), 0, home)
+        positions = self._spread(first - self._place, -self._shape[1], dtype)
+        positions += np.arange(self._shape[1], dtype=dtype)
+        return home.from_host(np.maximum(positions, 0, out=positions), 0)
 
     def sample_index(self, home: Backend) -> Array:
-        cells = np.repeat(self._pieces.sample.astype(np.int32), self._pieces.length)
-        return self._numbers(cells, self._samples, home)
+        return home.from_host(self._spread(self._sample, self._samples), 0)

@@ -13,7 +13,7 @@ from .._arrays.stacking import stack_column
 from .._backends import Array
 from .._backends.layout import Ints, offsets_of, runs
 from .._collator.tracks import Sheet, Track
-from .._errors import CollateError, locate
+from .._errors import CollateError, located
 from .text import IDS, LABELS, carried_attention
 
 LABEL_SOURCES = (LABELS, "completion_mask", "prompt_length")
@@ -101,13 +101,10 @@ class Documents:
 
 def _prompt_lengths(sheet: Sheet, lengths: Ints) -> Ints:
     field = sheet.field("prompt_length")
-    try:
+    with located(field.path):
         column = read(field)
         column.home = column.work
         prompts = host_integers(stack_column(column, len(lengths)), "prompt_length")
-    except CollateError as error:
-        locate(error, field.path)
-        raise
     if prompts.ndim != 1:
         raise field.error(0, f"shape {prompts.shape[1:]}, but expected one number.")
     if (prompts > lengths).any():

@@ -80,7 +80,7 @@ class _OpenedPairs:
         self._keys, self.count = list(batch), batch[IDS].shape[0] // 2
         outputs = [key for key in batch if key not in rules and _is_output(key, batch, rules, 2 * self.count)]
         both = {key: batch[key] for key in batch if key in (IDS, MASK, COMPLETION, *outputs)}
-        settings = Settings(rules, None, {}, False)
+        settings = Settings(rules)
         self._both = Opened(both, settings, like, 2 * self.count)
         rest = {key: value for key, value in batch.items() if key not in both}
         self._pairs = OpenedRows(rest, settings, None, row_mask, self.count)

@@ -106,7 +106,7 @@ class TextRecipe(WidthOptions, Batcher):
         return self._open_with(batch, like, self._reading_rules([LABELS]))
 
     def _open_with(self, batch: Any, like: Mapping[Any, Any] | None, rules: dict[Any, Any]) -> OpenedRows:
-        return OpenedRows(batch, Settings(rules, None, {}, False), like, None if self.rows is None else ROW_MASK)
+        return OpenedRows(batch, Settings(rules), like, None if self.rows is None else ROW_MASK)
 
 
 def carried_attention(sheet: Sheet, ids: Track) -> Track | None:

@@ -1,0 +1,59 @@
+"""`--with` names what a run covers. What is named and not installed fails; nothing is skipped."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.libraries import ROUTES, Library
+
+os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--with",
+        dest="covered",
+        default="numpy,torch,jax,strict",
+        help=f"any of {', '.join(ROUTES)}, models and pipelines; a folder with_NAME runs only if NAME is among them",
+    )
+    parser.addoption("--cases", type=int, default=400, help="how many drawn cases test_fuzz runs on each route")
+
+
+def covered(config):
+    names = config.getoption("covered").split(",")
+    if unknown := set(names) - {*ROUTES, "models", "pipelines"}:
+        raise pytest.UsageError(f"--with does not know {unknown}")
+    return names
+
+
+def pytest_ignore_collect(collection_path, config):
+    name = collection_path.name
+    return (name.startswith("with_") and name.removeprefix("with_") not in covered(config)) or None
+
+
+def pytest_generate_tests(metafunc):
+    routes = [route for name in covered(metafunc.config) for route in ROUTES.get(name, ())]
+    if "lib" in metafunc.fixturenames:
+        metafunc.parametrize("lib", routes, indirect=True)
+    if "other" in metafunc.fixturenames:
+        metafunc.parametrize("other", [route for route in routes if ":" not in route], indirect=True)
+
+
+@pytest.fixture
+def lib(request):
+    """Each library and route in turn."""
+    with Library(request.param).active() as library:
+        yield library
+
+
+@pytest.fixture
+def other(request):
+    """A second library, to convert to."""
+    return Library(request.param)

@@ -1,0 +1,108 @@
+"""Making and reading each library's arrays, without collatekit."""
+
+import contextlib
+import importlib
+
+import numpy as np
+
+from collatekit._backends import Backend
+
+# "portable" is the standard route. "accelerated" builds indices and masks in the library, as on a GPU.
+ROUTES = {
+    "numpy": ["numpy", "numpy:portable"],
+    "torch": ["torch", "torch:portable", "torch:accelerated"],
+    "jax": ["jax", "jax:x64"],
+    "strict": ["strict"],
+    "cuda": ["cuda"],
+    "cupy": ["cupy"],
+    "jax_gpu": ["jax_gpu"],
+}
+_MODULES = {"strict": "array_api_strict", "cuda": "torch", "jax_gpu": "jax"}
+_NARROW = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
+
+
+class Library:
+    def __init__(self, route):
+        self.route = route
+        place, _, self.mode = route.partition(":")
+        self.name = _MODULES.get(place, place)
+        self.module = importlib.import_module(self.name)
+        self.device = None
+        if self.name == "jax":
+            self.device = self.module.devices("gpu" if place == "jax_gpu" else "cpu")[0]
+        elif place == "strict":
+            self.device = self.module.Device("device1")
+        elif place in ("cuda", "cupy"):
+            self.device = "cuda:0"
+        self.options = {"backend": self.module if place == "strict" else self.name, "device": self.device}
+
+    def __repr__(self):
+        return self.route
+
+    @contextlib.contextmanager
+    def active(self):
+        from collatekit._backends import backend_named
+
+        backend, tuned = backend_named(self.name), Backend.tuned
+        Backend.tuned = tuned and self.mode not in ("portable", "accelerated")
+        if self.mode == "accelerated":
+            backend.accelerator = True
+        try:
+            with self.module.enable_x64(True) if self.mode == "x64" else contextlib.nullcontext():
+                yield self
+        finally:
+            Backend.tuned = tuned
+            if self.mode == "accelerated":
+                backend.accelerator = False
+
+    def dtype(self, name):
+        """What data of this dtype is here."""
+        narrow = self.name == "jax" and not self.module.config.jax_enable_x64
+        return _NARROW.get(name, name) if narrow else name
+
+    @property
+    def int(self):
+        return self.dtype("int64")
+
+    @property
+    def float(self):
+        return "float32" if self.name == "torch" else self.dtype("float64")
+
+    def __call__(self, data, dtype=None):
+        array = np.array(data, dtype)
+        array = array.astype(self.dtype(array.dtype.name))
+        if self.name == "torch":
+            return self.module.from_numpy(array).to(self.device or "cpu")
+        if self.name == "jax":
+            return self.module.device_put(array, self.device)
+        if self.name == "array_api_strict":
+            return self.module.asarray(array, device=self.device)
+        return self.module.asarray(array)
+
+    def each(self, *samples, dtype=None):
+        return [self(sample, dtype) for sample in samples]
+
+    def host(self, array):
+        """The values, after checking that the array is of this library and on its device."""
+        if self.name == "torch":
+            assert isinstance(array, self.module.Tensor) and str(array.device) == (self.device or "cpu")
+            return array.detach().cpu().numpy()
+        if self.name == "jax":
+            assert isinstance(array, self.module.Array) and array.devices() == {self.device}
+            return np.asarray(array)
+        if self.name == "array_api_strict":
+            assert array.device == self.device
+            return np.from_dlpack(array)
+        assert isinstance(array, self.module.ndarray)
+        return array if self.name == "numpy" else array.get()
+
+    def plain(self, tree):
+        """The same tree with nested lists for arrays."""
+        if isinstance(tree, dict):
+            return {key: self.plain(value) for key, value in tree.items()}
+        if isinstance(tree, list | tuple):
+            return (list if isinstance(tree, list) else tuple)(map(self.plain, tree))
+        return self.host(tree).tolist() if hasattr(tree, "dtype") else tree
+
+    def dtype_of(self, array):
+        return self.host(array).dtype.name
