@@ -5,6 +5,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.examples import EXAMPLES
 from tests.libraries import ROUTES, Library
 
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
@@ -40,7 +41,10 @@ def pytest_ignore_collect(collection_path, config):
 
 def pytest_generate_tests(metafunc):
     routes = [route for name in covered(metafunc.config) for route in ROUTES.get(name, ())]
+    if "example" in metafunc.fixturenames:
+        metafunc.parametrize("example", [it for name in covered(metafunc.config) for it in EXAMPLES.get(name, ())])
     if "lib" in metafunc.fixturenames:
+        assert routes, "--with must name an array library"
         metafunc.parametrize("lib", routes, indirect=True)
     if "other" in metafunc.fixturenames:
         metafunc.parametrize("other", [route for route in routes if ":" not in route], indirect=True)

@@ -11,6 +11,7 @@ import math
 import mmap
 import os
 import pickle
+from collections import OrderedDict
 from multiprocessing.reduction import DupFd, ForkingPickler
 from typing import Any
 
@@ -46,7 +47,8 @@ def _reduce_plainly(parcel: Any, protocol: int) -> Any:
     if isinstance(plain, torch.Tensor):
         return plain.__reduce_ex__(protocol)
     if isinstance(plain, dict):
-        return dict, (), None, None, iter(plain.items())
+        # torch.save writes protocol 2, and by default torch.load lets it call OrderedDict but not dict.
+        return OrderedDict if protocol == 2 else dict, (), None, None, iter(plain.items())
     return type(plain), tuple(plain) if hasattr(plain, "_fields") else (list(plain),)
 
 

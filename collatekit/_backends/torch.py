@@ -133,7 +133,6 @@ class Torch(Backend):
             self.tuned
             and set(map(type, parts)) <= _PLAIN
             and unpack_dual(parts[0]).primal is parts[0]  # a new view wherever forward mode is on
-            and torch.func.debug_unwrap(parts[0], recurse=False) is parts[0]  # wrapped inside vmap or grad
         )
 
     def _output(self, parts: Sequence[Array], shape: Shape) -> Array | None:
@@ -143,6 +142,8 @@ class Torch(Backend):
         if nbytes < memory.LARGE or not self._on_cpu or not self._is_eager(parts):
             return None
         if torch.is_grad_enabled() and any([part.requires_grad for part in parts]):
+            return None
+        if any([torch.func.debug_unwrap(part) is not part for part in parts]):  # inside vmap
             return None
         return torch.frombuffer(memory.empty((nbytes,), np.dtype(np.uint8)), dtype=first.dtype).view(shape)
 

@@ -16,6 +16,8 @@ from .._tree import is_array
 
 def read_columns(columns: Any, path: Path = ()) -> dict[Any, Sequence[Any]]:
     """Each column as one value for each sample."""
+    if hasattr(columns, "column_names") and not hasattr(columns, "keys"):  # an Arrow table
+        columns = {name: columns[name] for name in columns.column_names}
     if not hasattr(columns, "keys"):
         raise CollateError(f"expected a mapping of columns or a DataFrame, but found {type(columns).__name__}.")
     if len(path) > MAX_DEPTH:
@@ -39,7 +41,8 @@ def _values(column: Any, path: Path) -> Sequence[Any]:
         native = isinstance(column.dtype, np.dtype)
         column = column.to_numpy() if native else column.astype(object).where(column.notna(), None).to_numpy()
     elif hasattr(column, "to_pylist"):
-        return column.to_pylist()
+        plain = not column.null_count and str(column.type).startswith(("int", "uint", "float", "double"))
+        return list(np.asarray(column)) if plain else column.to_pylist()
     if isinstance(column, str | bytes) or not hasattr(column, "__iter__") or not getattr(column, "ndim", 1):
         raise CollateError(f"found {type(column).__name__}, but expected one value for each sample.", path=path)
     if not is_array(column):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import multiprocessing
-import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -45,13 +44,11 @@ class Random(Value):
             return None
         call = next(self._counter)  # atomic, so threads never share a draw
         self._set(_calls=call + 1)
-        # Each worker gets a copy of the counter, anew in every epoch. Its own seed or name tells them apart.
-        if worker := worker_info():
-            process = worker.seed
-        else:
-            child = multiprocessing.parent_process() is not None
-            process = zlib.crc32(multiprocessing.current_process().name.encode()) if child else 0
-        return [1, self.rank, call, process & 0xFFFFFFFF, process >> 32, self.seed]
+        # Each worker gets a copy of the counter, anew in every epoch. torch gives its workers seeds to tell them
+        # apart. Other loaders' workers may even share a name, but multiprocessing numbers them as they start.
+        worker = worker_info()
+        process = divmod(worker.seed, 2**32) if worker else multiprocessing.current_process()._identity
+        return [1, self.rank, call, len(process), *process, self.seed]
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"calls": self._calls}

@@ -1,0 +1,22 @@
+"""Running the manual's examples as a user would."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = {
+    "numpy": ["quickstart"],
+    "torch": ["translation_rnn", "mixup", "detection", "torch_loader"],
+    "jax": ["jax_training", "jax_hosts"],
+    "models": ["finetune", "hf_trainer"],
+    "pipelines": ["hf_datasets", "grain_loader", "ray_data"],
+}
+
+
+def python(*arguments, **options):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=900, **options
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout

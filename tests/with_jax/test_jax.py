@@ -1,0 +1,144 @@
+"""What only JAX has: compiling, tracers, commitment and shardings."""
+
+import contextlib
+import multiprocessing
+import random
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+import collatekit as ck
+from tests.cases import Case, check
+from tests.examples import python
+from tests.libraries import Library
+
+
+@contextlib.contextmanager
+def compilations():
+    events = []
+
+    def listen(name, duration, **details):
+        events.extend([name] * name.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield events
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def test_new_lengths_compile_nothing():
+    lib = Library("jax")
+    rows = [jax.device_put(np.arange(1, length, dtype=np.uint16)) for length in (131, 77, 102)]
+    with compilations() as events:
+        for seed in range(100):
+            check(Case(random.Random(seed), lib))
+        ck.unpad(*ck.pad(rows)[::2]), ck.unpack_time_major(ck.pack_time_major(rows))
+        ck.length_mask(rows[0], 555), ck.MixUp(1, num_classes=2)([(jax.device_put(np.ones(91)), 1)])
+        for recipe in (
+            ck.CausalLM(0, eos_id=1),
+            ck.CausalLM(0, flatten=True),
+            ck.Pack(333),
+            ck.MaskedLM(0, 1, 200, special_ids=[]),
+        ):
+            recipe.unbatch(recipe.split(recipe(rows), 2, trim=True)[0])
+        assert not events
+        rows[0][:17]
+        assert events
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_the_standard_route_agrees_with_the_oracle(x64, request):
+    """It compiles for each shape, so it gets one case in 400, and its caches are cleared."""
+    with jax.enable_x64(x64), Library("jax:portable").active() as lib:
+        for seed in range(max(request.config.getoption("cases") // 400, 6)):
+            check(Case(random.Random(2 * seed + x64), lib))
+            jax.clear_caches()
+
+
+def test_inside_jit():
+    def everything(a, b):
+        padded = ck.pad([a, b, [7]], -1, side="left", max_length=2, truncate="right")
+        batch = ck.collate([{"x": a, "n": 1}, {"x": b, "n": 2}], {"x": ck.Concat(offsets=True, multiple_of=3)})
+        found = [padded, ck.stack([a, a], axis=1), ck.concat([a, b]), ck.unpad(padded.values, [2, 1, 1], side="left")]
+        return [*found, batch, ck.length_mask(b, 5), ck.segment_mask(a[None]), ck.CausalLM(0, shift=True)([a, b])]
+
+    arrays = jnp.array([1, 2, 3]), jnp.array([4])
+    jax.tree.map(np.testing.assert_array_equal, jax.jit(everything)(*arrays), everything(*arrays))
+    assert jax.grad(lambda x: ck.pad([x, x[:1]]).values.sum())(jnp.ones(2)).tolist() == [2, 1]
+    for call in (
+        lambda x: ck.unpad(x[None], x[:1]),
+        lambda x: ck.collate([x], ck.Stack(dtype="int8")),
+        lambda x: ck.CausalLM(0, eos_id=1)([x]),
+    ):
+        with pytest.raises(ck.CollateError, match="outside the jitted function"):
+            jax.jit(call)(arrays[0])
+
+
+def test_commitment_and_devices_are_kept():
+    first, second = jax.devices("cpu")[:2]
+    with jax.default_device(second):
+        loose = jnp.ones(2)
+    for sample, committed in (loose, False), (jax.device_put(loose, second), True):
+        for array in ck.pad([sample, sample]):
+            assert (array.committed, array.devices()) == (committed, {second})
+    with pytest.raises(ck.CollateError, match="sample 1: an array of jax on"):
+        ck.stack([jax.device_put(loose, first), jax.device_put(loose, second)])
+    assert ck.collate([loose], device="cpu:2").devices() == {jax.devices("cpu")[2]}
+    parts = ck.split({"x": jnp.arange(4)}, devices=[first, second])
+    assert [part["x"].devices() for part in parts] == [{first}, {second}]
+
+
+def test_a_sharding_splits_the_batch_axis_and_replicates_the_rest():
+    sharding = NamedSharding(Mesh(jax.devices("cpu"), "data"), PartitionSpec("data"))
+    rules = {"x": ck.Pad(mask=True, batch_first=False), "c": ck.Concat(offsets=True, lengths=True)}
+    collator, samples = ck.Collator(rules, device=sharding, rows=4), [{"x": [1, 2, 3], "c": [1], "y": 0.5}] * 3
+    batch = collator(samples)
+    shards = {key: array.addressable_shards[0].data.shape for key, array in batch.items()}
+    assert shards == {
+        "x": (3, 1),
+        "x_mask": (1, 3),
+        "c": (3,),
+        "c_offsets": (5,),
+        "c_lengths": (1,),
+        "y": (1,),
+        "row_mask": (1,),
+    }
+    assert jax.tree.map(lambda array: array.tolist(), collator.unbatch(collator.split(batch, 2)[1])) == samples[:1]
+    assert ck.pad([batch["y"], batch["y"]]).values.devices() == sharding.device_set
+    mixed = ck.MixUp(1, num_classes=2, collator=ck.Collator(device=sharding))([([1.0], 0)] * 4)
+    assert all(array.sharding == sharding for array in mixed)
+    with pytest.raises(ck.CollateError, match="rows="):
+        ck.collate(samples, rules, device=sharding)
+
+
+def test_bfloat16_between_libraries(other):
+    rows = [jnp.array([1.5, 2], jnp.bfloat16), jnp.array([3], jnp.bfloat16)]
+    if other.name in ("array_api_strict", "cupy"):
+        rule = ck.Pad(-1, dtype="float32")
+    else:
+        rule = ck.Pad(-1)
+        assert "bfloat16" in str(ck.collate(rows, rule, **other.options).dtype)
+    back = ck.collate([ck.collate(rows, rule, **other.options)], ck.Stack(dtype="bfloat16"), backend="jax")
+    assert back.dtype == jnp.bfloat16 and back.tolist() == [[[1.5, 2], [3, -1]]]
+
+
+def test_a_forked_worker_is_told_instead_of_hanging():
+    jnp.ones(1).block_until_ready()
+    with multiprocessing.get_context("fork").Pool(1) as pool, pytest.raises(ck.CollateError, match="spawn"):
+        pool.apply_async(ck.Collator(backend="jax"), ([1],)).get(60)
+
+
+def test_a_fork_before_jax_has_started_is_fine():
+    script = """
+import os, jax, collatekit as ck
+collator = ck.Collator(backend="jax")
+if not os.fork():
+    print(collator([1]).tolist(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert python("-c", script) == "[1]\n"

@@ -1,0 +1,98 @@
+"""Grain, torchdata, pandas and Arrow. The examples cover the other loaders."""
+
+import itertools
+import json
+
+import grain
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import torch
+
+import collatekit as ck
+from tests.examples import python
+
+LENGTHS = np.random.default_rng(0).integers(1, 17, 80)
+
+
+@pytest.mark.parametrize(("strategy", "bins"), [("sequential", 1), ("first_fit", 80)])
+def test_rows_match_grains_packer(strategy, bins):
+    samples = [{"input_ids": np.arange(length, dtype=np.int32) + 100 * n + 1} for n, length in enumerate(LENGTHS)]
+    source = grain.MapDataset.source(samples).to_iter_dataset()
+    packer = grain.experimental.FirstFitPackIterDataset(
+        source, length_struct={"input_ids": 16}, num_packing_bins=bins, shuffle_bins=False
+    )
+    rows = [row for row in packer if row["input_ids"].any()]
+    ours = ck.Pack(16, strategy=strategy, segment_ids="input_ids_segment_ids", positions="input_ids_positions")(samples)
+    assert set(ours) == {*rows[0], "sample_index"}
+    for key in rows[0]:
+        np.testing.assert_array_equal(ours[key], np.stack([row[key] for row in rows]), strict=True)
+
+
+def test_grains_workers_draw_differently():
+    script = """
+import grain, collatekit as ck
+from absl import flags
+flags.FLAGS(["test"])
+recipe = ck.MaskedLM(0, 1, 99, special_ids=[], seed=0)
+batches = grain.MapDataset.source([[9] * 200] * 8).to_iter_dataset().batch(1, batch_fn=recipe)
+print(len({batch["input_ids"].tobytes() for batch in batches.mp_prefetch(grain.MultiprocessingOptions(2))}))
+"""
+    assert python("-c", script) == "8\n"
+
+
+STATEFUL = """
+import itertools, json, sys, torch, collatekit as ck
+from torchdata.stateful_dataloader import StatefulDataLoader
+workers, stop, path = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
+sampler = ck.TokenBatchSampler(json.loads(sys.argv[4]), 64)
+loader = StatefulDataLoader(range(80), batch_sampler=sampler, collate_fn=ck.Collator(), num_workers=workers)
+if stop < 0:
+    loader.load_state_dict(torch.load(path))
+else:
+    sampler.set_epoch(1)
+seen = [batch.tolist() for batch in itertools.islice(loader, stop if stop >= 0 else None)]
+if stop >= 0:
+    torch.save(loader.state_dict(), path)
+else:
+    sampler.set_epoch(2)
+    seen += [batch.tolist() for batch in loader]
+print(json.dumps(seen))
+"""
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_stateful_loader_resumes_in_a_new_process(workers, tmp_path):
+    sampler, expected = ck.TokenBatchSampler(LENGTHS, 64), []
+    for epoch in (1, 2):
+        sampler.set_epoch(epoch)
+        expected += sampler
+    runs = (python("-c", STATEFUL, workers, stop, tmp_path / "state", LENGTHS.tolist()) for stop in (3, -1))
+    assert list(itertools.chain.from_iterable(map(json.loads, runs))) == expected
+
+
+def test_tables():
+    frame = pd.DataFrame({"x": [[1], [2, 3]], "y": np.array([1, 2], "int16"), "s": ["a", "b"]}, index=[7, 3])
+    frame["big"] = pd.array([2**60 + 1, None], "Int64")
+    collator = ck.Collator({"x": ck.Pad(), "big": ck.Stack(fill=-1, optional=True)})
+    for table in (frame, pa.Table.from_pandas(frame, preserve_index=False)):
+        batch = collator.from_columns(table)
+        assert (batch["x"].tolist(), batch["s"], batch["big"].tolist()) == (
+            [[1, 0], [2, 3]],
+            ["a", "b"],
+            [2**60 + 1, -1],
+        )
+        assert batch["y"].dtype == np.int16
+    for samples in ([frame.iloc[0]], [{"x": frame["y"]}]):
+        with pytest.raises(ck.CollateError, match="pandas Series"):
+            ck.collate(samples)
+
+
+def test_jax_in_a_forked_loader_worker():
+    import jax
+
+    jax.device_put(1).block_until_ready()
+    loader = torch.utils.data.DataLoader([1], collate_fn=ck.Collator(backend="jax"), num_workers=1, timeout=60)
+    with pytest.raises(ck.CollateError, match="multiprocessing_context='spawn'"):
+        list(loader)
