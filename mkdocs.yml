@@ -1,0 +1,40 @@
+site_name: collatekit
+theme:
+  name: material
+  font: false
+nav:
+  - index.md
+  - choosing.md
+  - rules.md
+  - recipes.md
+  - packing.md
+  - pipelines.md
+  - devices.md
+  - laws.md
+  - coming-from.md
+  - speed.md
+  - reference.md
+  - contributing.md
+validation:
+  anchors: warn
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_options:
+              warn_unknown_params: false
+              warn_missing_types: false
+            heading_level: 3
+            inherited_members: true
+            filters: ["!^_", "^__call__$"]
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
