@@ -43,6 +43,12 @@ def torch(session):
 
 
 @nox.session(tags=["tests"])
+def kernel(session):
+    """The CUDA kernel without a GPU: compiled by NVRTC, and run as C++. It needs g++."""
+    test(session, "kernel", TORCH, "cuda-core[cu13]")
+
+
+@nox.session(tags=["tests"])
 def jax(session):
     """JAX on the CPU, with x64 off and on."""
     test(session, "jax", "jax")
@@ -85,9 +91,9 @@ def fuzz(session):
 @nox.session(venv_backend="none")
 def gpu(session):
     """The whole suite on a GPU, with the torch, JAX, CuPy, pytest and hypothesis that are installed."""
-    for kernel in ("0", "1"):
+    for enabled in ("0", "1"):
         arguments = ["-m", "pytest", "-q", "--with", "cuda,cupy,jax_gpu", *session.posargs]
-        session.run("python", *arguments, env={"COLLATEKIT_KERNEL": kernel, "PYTHONPATH": str(Path.cwd())})
+        session.run("python", *arguments, env={"COLLATEKIT_KERNEL": enabled, "PYTHONPATH": str(Path.cwd())})
 
 
 @nox.session

@@ -47,7 +47,9 @@ def pytest_generate_tests(metafunc):
         assert routes, "--with must name an array library"
         metafunc.parametrize("lib", routes, indirect=True)
     if "other" in metafunc.fixturenames:
-        metafunc.parametrize("other", [route for route in routes if ":" not in route], indirect=True)
+        metafunc.parametrize(
+            "other", sorted({"numpy", *(route for route in routes if ":" not in route)}), indirect=True
+        )
 
 
 @pytest.fixture

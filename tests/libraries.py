@@ -4,13 +4,17 @@ import contextlib
 import importlib
 
 import numpy as np
+import pytest
 
-from collatekit._backends import Backend
+from collatekit._backends import Backend, backend_named
+from tests import host_kernel
 
 # "portable" is the standard route. "accelerated" builds indices and masks in the library, as on a GPU.
+# "kernel" does too, and pads with the CUDA kernel's source compiled for the CPU.
 ROUTES = {
     "numpy": ["numpy", "numpy:portable"],
     "torch": ["torch", "torch:portable", "torch:accelerated"],
+    "kernel": ["torch:kernel"],
     "jax": ["jax", "jax:x64"],
     "strict": ["strict"],
     "cuda": ["cuda"],
@@ -41,19 +45,16 @@ class Library:
 
     @contextlib.contextmanager
     def active(self):
-        from collatekit._backends import backend_named
-
-        backend, tuned = backend_named(self.name), Backend.tuned
-        Backend.tuned = tuned and self.mode not in ("portable", "accelerated")
-        if self.mode == "accelerated":
-            backend.accelerator = True
-        try:
+        with pytest.MonkeyPatch.context() as patch:
+            if self.mode in ("portable", "accelerated"):
+                patch.setattr(Backend, "tuned", False)
+            if self.mode in ("accelerated", "kernel"):
+                patch.setattr(backend_named(self.name), "accelerator", True)
+            if self.mode == "kernel":
+                patch.setattr("collatekit._backends.kernel.ENABLED", True)
+                patch.setattr("collatekit._backends.torch_kernel.launcher", lambda device: host_kernel.run)
             with self.module.enable_x64(True) if self.mode == "x64" else contextlib.nullcontext():
                 yield self
-        finally:
-            Backend.tuned = tuned
-            if self.mode == "accelerated":
-                backend.accelerator = False
 
     def dtype(self, name):
         """What data of this dtype is here."""

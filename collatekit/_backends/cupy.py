@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, Self
 
 import array_api_compat.cupy
@@ -11,7 +12,8 @@ import cupy
 import numpy as np
 
 from .._errors import CollateError
-from . import forks
+from . import forks, kernel
+from .layout import Layout
 from .numpy import HOST
 from .standard import Array, Backend
 
@@ -60,6 +62,33 @@ class CuPy(Backend):
 
     def stack(self, parts: Sequence[Array]) -> Array:
         return self.flatten(parts).reshape(len(parts), *parts[0].shape)  # cupy.stack loops in Python
+
+    def pad(self, parts: Sequence[Array], layout: Layout) -> Array:
+        if not self._kernel_serves(layout):
+            return super().pad(parts, layout)
+        contiguous = all([part.flags.c_contiguous for part in parts])
+        strides = None if contiguous else [part.strides for part in parts]
+        return self._launch(layout, [part.data.ptr for part in parts], strides)
+
+    def spread(self, flat: Array, layout: Layout) -> Array:
+        if not self._kernel_serves(layout):
+            return super().spread(flat, layout)
+        return self._launch(layout, kernel.addresses_in(flat.data.ptr, layout, flat.itemsize))
+
+    def _kernel_serves(self, layout: Layout) -> bool:
+        return kernel.ENABLED and self.tuned and 0 not in layout.block
+
+    def _launch(self, layout: Layout, addresses: Any, strides: Any = None) -> Array:
+        plan = kernel.plan(layout, layout.fill.tobytes(), addresses, strides)
+        with self.scope():
+            out = cupy.empty(layout.block, layout.dtype)
+            _function(plan.name)(plan.grid, (kernel.THREADS,), (cupy.asarray(plan.table), out))
+        return out
+
+
+@cache
+def _function(name: str) -> Any:
+    return cupy.RawKernel(kernel.source(), name)
 
 
 CUPY = CuPy("cupy", array_api_compat.cupy)

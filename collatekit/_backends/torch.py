@@ -12,7 +12,7 @@ import torch
 from torch.autograd.forward_ad import unpack_dual
 
 from .._errors import CollateError
-from . import forks, memory
+from . import forks, kernel, memory, torch_kernel
 from .layout import Layout, Shape
 from .numpy import HOST, write_padded
 from .standard import Array, Backend
@@ -135,15 +135,23 @@ class Torch(Backend):
             and unpack_dual(parts[0]).primal is parts[0]  # a new view wherever forward mode is on
         )
 
+    def _are_bytes(self, parts: Sequence[Array]) -> bool:
+        """Whether a copy behind autograd's back loses nothing."""
+        return (
+            self._is_eager(parts)
+            and not (torch.is_grad_enabled() and any([part.requires_grad for part in parts]))
+            and all([torch.func.debug_unwrap(part) is part for part in parts])  # wrapped inside vmap
+        )
+
+    def _by_kernel(self, parts: Sequence[Array], layout: Layout, flat: bool = False) -> Array | None:
+        serves = kernel.ENABLED and self.accelerator and self._are_bytes(parts)
+        return torch_kernel.pad(self, parts, layout, flat) if serves else None
+
     def _output(self, parts: Sequence[Array], shape: Shape) -> Array | None:
         """Memory for a large result without gradients. NumPy's gets huge pages and is reused; torch's gets neither."""
         first = parts[0]
         nbytes = math.prod(shape) * first.itemsize
-        if nbytes < memory.LARGE or not self._on_cpu or not self._is_eager(parts):
-            return None
-        if torch.is_grad_enabled() and any([part.requires_grad for part in parts]):
-            return None
-        if any([torch.func.debug_unwrap(part) is not part for part in parts]):  # inside vmap
+        if nbytes < memory.LARGE or not self._on_cpu or not self._are_bytes(parts):
             return None
         return torch.frombuffer(memory.empty((nbytes,), np.dtype(np.uint8)), dtype=first.dtype).view(shape)
 
@@ -156,6 +164,8 @@ class Torch(Backend):
         return torch.stack(tuple(parts), out=self._output(parts, (len(parts), *parts[0].shape))).contiguous()
 
     def pad(self, parts: Sequence[Array], layout: Layout) -> Array:
+        if (out := self._by_kernel(parts, layout)) is not None:
+            return out
         views = self.plain_views(parts)
         if views is not None:
             return self.pad_viewed(parts, views, layout)
@@ -184,6 +194,8 @@ class Torch(Backend):
         return out
 
     def spread(self, flat: Array, layout: Layout) -> Array:
+        if (out := self._by_kernel([flat], layout, flat=True)) is not None:
+            return out
         views = self.plain_views([flat])
         return super().spread(flat, layout) if views is None else torch.from_numpy(HOST.spread(views[0], layout))
 
