@@ -78,7 +78,7 @@ def integer(name: str, value: Any, least: int | None = None) -> int:
         number = None
     if number is None or isinstance(value, bool) or (least is not None and number < least):
         bound = "" if least is None else f" of at least {least}"
-        slip = " To emit the lengths, write lengths=True." if (name, value) == ("length", True) else ""
+        slip = " To emit the lengths, write lengths=True." if name == "length" and value is True else ""
         raise CollateError(f"{name} must be an integer{bound}, but is {value!r}.{slip}")
     return number
 

@@ -144,6 +144,8 @@ def test_dates_collate_on_numpy_alone(lib):
     assert ck.pad([np.diff(days), []], np.timedelta64(1, "W")).values.astype(int).tolist() == [[1], [7]]
     with pytest.raises(ck.CollateError, match="no common dtype"):
         ck.stack([days, days.astype("datetime64[s]")])
+    with pytest.raises(ck.CollateError, match="no common dtype"):
+        ck.stack([np.timedelta64(1, "D"), np.timedelta64(1, "s")])
     if lib.name != "numpy":
         with pytest.raises(ck.CollateError, match="no dtype datetime64"):
             ck.collate([days], **lib.options)

@@ -76,7 +76,7 @@ def _default(home: Backend, kind: str) -> str:
 
 def _arrays(field: Field, arrays: Sequence[Array], slots: Sequence[int], dtype: str | None) -> Column:
     home, work, arrays = _gather(field, arrays, slots)
-    if work is HOST and len(field.types) == 1 and isinstance(field.present[0], np.number | np.bool_):
+    if work is HOST and len(field.types) == 1 and isinstance(arrays[0], np.generic) and arrays[0].dtype.kind in "biufc":
         flat = np.array(arrays)
         column = Column(field, HOST, home, HOST.dtype_name(flat.dtype), [()] * len(slots), slots, flat=flat)
         column.convert(home.admit(dtype or column.dtype))

@@ -32,7 +32,7 @@ def wrap(batch: Any) -> Any:
         return batch.as_subclass(_parcel_type(cls))
     if cls in (dict, list, tuple):
         return _parcel_type(cls)(batch)
-    return tuple.__new__(_parcel_type(cls), batch) if isinstance(batch, tuple) else batch
+    return tuple.__new__(_parcel_type(cls), batch) if isinstance(batch, tuple) and hasattr(cls, "_fields") else batch
 
 
 def _unwrap(parcel: Any) -> Any:

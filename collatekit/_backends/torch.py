@@ -137,11 +137,14 @@ class Torch(Backend):
 
     def _are_bytes(self, parts: Sequence[Array]) -> bool:
         """Whether a copy behind autograd's back loses nothing."""
-        return (
-            self._is_eager(parts)
-            and not (torch.is_grad_enabled() and any([part.requires_grad for part in parts]))
-            and all([torch.func.debug_unwrap(part) is part for part in parts])  # wrapped inside vmap
-        )
+        if not self._is_eager(parts) or (torch.is_grad_enabled() and any([part.requires_grad for part in parts])):
+            return False
+        try:
+            for part in parts:
+                part.data_ptr()
+        except RuntimeError:  # inside vmap a tensor has no memory of its own
+            return False
+        return True
 
     def _by_kernel(self, parts: Sequence[Array], layout: Layout, flat: bool = False) -> Array | None:
         serves = kernel.ENABLED and self.accelerator and self._are_bytes(parts)

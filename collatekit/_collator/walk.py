@@ -130,6 +130,10 @@ class Walk:
                     added[key] = keys
                     if "mask" in keys:
                         carried[keys["mask"]] = node
+        for rule in rules.values():
+            leader = nodes.get(rule._leader) if isinstance(rule, Rule) and rule._leader is not None else None
+            if isinstance(leader, Job):
+                leader.followers += (rule,)
         if added:
             _refuse_clashes(added, nodes, path)
         for key in columns if late else ():  # back into the first sample's order

@@ -47,7 +47,7 @@ class Description:
         lines.append(self._footer)
         pictures: dict[str, list[str]] = {}
         for entry in self._entries:
-            if entry.real is not None and entry.real.size and entry.real.min() < 1:
+            if entry.real is not None and entry.real.shape[1] > 1 and entry.real.min() < 1:
                 rows = [
                     "".join("#" if x == 1 else "+" if x else "." for x in row) for row in _shrink(entry.real, 8, 48)
                 ]

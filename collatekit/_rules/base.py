@@ -25,13 +25,14 @@ _PENDING = object()
 class Job:
     """One field on its way into a batch of `rows` rows."""
 
-    __slots__ = ("carried", "extras", "field", "named", "plan", "rows", "rule", "siblings", "value")
+    __slots__ = ("carried", "extras", "field", "followers", "named", "plan", "rows", "rule", "siblings", "value")
 
     def __init__(self, field: Field, rule: Rule, rows: int) -> None:
         self.field = field
         self.rule = rule
         self.rows = rows
         self.siblings: Mapping[Any, Any] = {}
+        self.followers: tuple[Rule, ...] = ()  # the rules of the siblings that name this field
         self.named = False  # whether it lies in a mapping, which can take more keys
         self.carried: Field | None = None  # the mask that the samples bring
         self.extras: dict[str, Any] = {}  # mask, lengths and so on, by role

@@ -74,13 +74,8 @@ class Concat(ArrayRule):
     def _leader(self) -> Any:
         return self.index_into
 
-    def _points_past(self, job: Job) -> bool:
-        """Whether this rule's filler needs a filler element of that field to point at."""
-        return self.index_into is not None and self._width != FREE and job.siblings.get(self.index_into) is job
-
     def _collate(self, job: Job) -> Any:
-        rules = [other.rule for other in job.siblings.values() if isinstance(other, Job)]
-        spare = any(isinstance(rule, Concat) and rule._points_past(job) for rule in rules)
+        spare = any(isinstance(rule, Concat) and rule._width != FREE for rule in job.followers)
         if spare and self._width == FREE:
             raise CollateError(
                 "indices into this field have filler, which needs filler here to point at.\n"
