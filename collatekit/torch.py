@@ -17,7 +17,7 @@ from ._arrays.stacking import stack_column
 from ._backends.dtypes import name_of
 from ._backends.handover import hand_over
 from ._collator.classify import mismatch
-from ._collator.walk import columns_of, require_optional
+from ._collator.records import columns_of, require_optional
 from ._errors import MAX_DEPTH, TOO_DEEP, CollateError, locate
 from ._tree import kind_of
 

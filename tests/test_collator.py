@@ -203,3 +203,46 @@ def test_it_is_an_immutable_value(lib):
         collator.rows = 3
     with pytest.raises(TypeError):
         collator.rules["z"] = ck.Pad()
+
+
+def back(samples, *rules, **options):
+    collator = ck.Collator(*rules, **options)
+    return collator.unbatch(collator(samples))
+
+
+@pytest.mark.parametrize("default", [ck.Pad(mask="attention_mask"), ck.Pad(lengths="n"), ck.Concat(offsets="n")])
+def test_a_default_that_names_its_key_comes_back(lib, default):
+    samples = [{"ids": [1, 2, 4], "label": 3}, {"ids": [3], "label": 0}]
+    assert lib.plain(back(samples, default=default, rows=3, **lib.options)) == samples
+
+
+def test_unbatch_does_not_guess_between_implicit_rules():
+    samples = [{"x": np.array([1, 2]), "y": [1, 2]}, {"x": np.array([3, 4]), "y": [3, 4]}]
+    for options in (
+        {"types": {np.ndarray: ck.Pad(lengths=True, side="left")}, "default": ck.Pad(lengths=True)},
+        {"types": {np.ndarray: ck.Stack()}, "default": ck.Pad(batch_first=False)},
+        {"types": {np.ndarray: ck.Keep()}, "lists": "transpose"},
+        {"types": {np.ndarray: ck.Pad(lengths="n")}},
+    ):
+        with pytest.raises(ck.CollateError, match="rules by key"):
+            back(samples, **options)
+    with pytest.raises(ck.CollateError, match="rules by key"):
+        back([("a", [1, 2]), ("b", [3, 4])], (None, ck.Stack(axis=1)), types={str: ck.Drop()})
+
+
+def test_the_default_decides_what_is_ragged_or_empty(lib):
+    samples = [{"x": [[1], [2, 3]]}, {"x": [[1]]}]
+    assert lib.plain(back(samples, default=ck.Pad(nested=True, mask=True), **lib.options)) == samples
+    batch = ck.collate([{"x": []}], default=ck.Pad(mask=True, dtype="float32", shape=(None, 4)), **lib.options)
+    assert [tuple(array.shape) for array in batch.values()] == [(1, 0, 4), (1, 0)]
+
+
+def test_callables_results_are_filled_and_cut(lib):
+    samples = [{"x": lib([1, 2]), "y": lib([4]), "s": "a"}, {"x": lib([3]), "y": lib([5]), "s": "b"}]
+    rules = {"x": ck.concat, "y": lambda found: {"z": ck.stack(found)}, "s": np.array}
+    expected = [{"x": [1, 2], "y": {"z": [4]}, "s": "a"}, {"x": [3], "y": {"z": [5]}, "s": "b"}]
+    assert lib.plain(back(samples, rules, rows=3)) == expected
+
+
+def test_strings_in_a_tuple_are_rows(lib):
+    assert lib.plain(ck.split([lib([1, 2]), ("a", "b")], 2)) == [[[1], ("a",)], [[2], ("b",)]]

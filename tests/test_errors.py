@@ -40,6 +40,16 @@ def test_the_suggested_code_works():
         (lambda: ck.Collator({"x": ck.Pad(like="y"), "y": ck.Pad(like="x")}), "circle"),
         (lambda: ck.Collator(backend="troch"), "backend must be"),
         (lambda: ck.Collator(lists="zip"), "lists must be"),
+        (lambda: ck.Pad(like=["y"]), "one sibling's key"),
+        (lambda: ck.unbatch({"x": np.ones(1)}, like="x"), "like must map"),
+        (lambda: ck.split(np.ones(2), groups=2), "must be a list"),
+        (lambda: ck.split(np.ones(3), devices="cpu"), "must be a list"),
+        (lambda: ck.suggest(5), "list of samples"),
+        (lambda: ck.Pack(4, rows=1).stream(5), "list of samples"),
+        (lambda: ck.pad([[]], [8, 9], length=2), "axes of the fill"),
+        (lambda: ck.CausalLM(0)(["hello"]), "Tokenize"),
+        (lambda: ck.CausalLM(0, eos_id=1)([{"input_ids": [2], "position_ids": [0]}]), "positions of their own"),
+        (lambda: ck.Seq2Seq(0, max_label_length=1)([{"input_ids": [1], "labels": [1, 2]}]), "max_label_length is 1"),
         (lambda: ck.Pad(lengths=8), "length=8"),
         (lambda: ck.Pad(length=True), "lengths=True"),
         (lambda: ck.Pad(like="x", length=4), "takes that field's width"),
@@ -97,3 +107,11 @@ for call in (
 
 def test_the_limits_refuse_under_a_cap_on_memory():
     subprocess.run([sys.executable, "-c", LIMITS], check=True, timeout=120)
+
+
+@pytest.mark.parametrize("value", [1, "a", [1], ["a"], np.ones(2), np.float32(1), {"a": 1}])
+def test_the_fix_for_a_missing_field_works(value):
+    samples = [{"x": value}, {}]
+    with pytest.raises(ck.CollateError) as caught:
+        ck.collate(samples)
+    assert len(eval(str(caught.value).split("write ")[1][:-1], vars(ck))(samples)["x"]) == 2

@@ -81,3 +81,13 @@ def test_drawn_cases_are_suggested_and_described(lib, rng):
     assert "bytes in all" in repr(ck.describe(collator(case.samples), collator))
     if not case.refused:
         assert "<table" in ck.describe(case.collator(case.samples), case.collator)._repr_html_()
+
+
+def test_describe_needs_no_way_back():
+    collator = ck.Collator(ck.Concat())
+    assert "The padding is unknown" in repr(ck.describe(collator([[1]]), collator))
+
+
+def test_suggest_knows_a_tokenizers_mask():
+    samples = [{"input_ids": [1] * size, "attention_mask": [1] * size} for size in (1, 2)]
+    assert list(eval(ck.suggest(samples), {"ck": ck})(samples)) == ["input_ids", "attention_mask"]

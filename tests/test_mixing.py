@@ -60,3 +60,11 @@ def test_bad_input(lib):
             recipe(samples)
     with pytest.raises(ck.CollateError, match="positive"):
         ck.MixUp(0)
+
+
+def test_an_absent_label_is_not_mixed_in(lib):
+    collator = ck.Collator({"y": ck.Stack(mask=True, optional=True)})
+    mix = ck.MixUp(1, num_classes=3, keys=("x", "y"), collator=collator)
+    for seed in range(6):
+        batch = mix([{"x": lib([1.0]), "y": 2}, {"x": lib([2.0])}], seed=seed)
+        np.testing.assert_allclose(lib.host(batch["y"]), [[0, 0, 1], [0, 0, 0]], atol=1e-6)

@@ -1,5 +1,6 @@
 """One contract for all strategies, in batches and in streams."""
 
+import array
 import itertools
 import json
 
@@ -125,7 +126,7 @@ def test_an_optional_field_is_filled(lib):
 
 
 def test_outputs_come_back_to_their_samples(lib):
-    pack = ck.Pack(3)
+    pack = ck.Pack(5, rows=2)
     batch = pack(lib.each([1, 2], [3, 4, 5]))
     batch["logits"] = batch["input_ids"]
     assert [lib.plain(each["logits"]) for each in pack.unbatch(batch, like={"logits": "input_ids"})] == [
@@ -205,3 +206,29 @@ def test_segment_mask(lib):
     assert lib.plain(ck.segment_mask(ids, causal=False)) == [[[[1, 1, 0, 0, 0], *causal[1:]]]]
     additive = lib.host(ck.segment_mask(ids, dtype="float32"))
     np.testing.assert_array_equal(additive[0, 0], np.where(causal, 0, np.finfo("float32").min), strict=True)
+
+
+@pytest.mark.parametrize("lengths", [[2, 3], [2, 2, 3]])
+def test_what_belongs_to_rows_stays_with_them(lib, lengths):
+    pack = ck.Pack(4, {"input_ids": ck.Pad(), "weights": ck.Drop()}, **lib.options)
+    batch = pack(documents(lengths))
+    batch |= {"mask": ck.segment_mask(batch["segment_ids"]), "first": batch["input_ids"][:, 0]}
+    for like in (None, {"mask": "input_ids", "first": "input_ids"}):
+        for part in pack.split(batch, 2, like=like):
+            assert lib.plain(part["mask"]) == lib.plain(ck.segment_mask(part["segment_ids"]))
+            assert lib.plain(part["first"]) == lib.plain(part["input_ids"][:, 0])
+        assert [lib.plain(each["n"]) for each in pack.unbatch(batch, like=like)] == list(range(len(lengths)))
+
+
+def test_groups_cannot_shuffle_a_split_sample(lib):
+    pack = ck.Pack(2, overflow="split")
+    (part,) = pack.split(pack(lib.each([1, 2, 3, 4, 5], [6, 7])), groups=[[3, 2, 1, 0]])
+    assert lib.plain(pack.unbatch(part)) == [{"input_ids": [1, 2, 3, 4, 5]}, {"input_ids": [6, 7]}]
+
+
+def test_a_stream_checks_the_samples_that_it_slices():
+    pack = ck.Pack(2, rows=1, overflow="split")
+    for sample in (np.ma.masked_array([1, 2, 3], [0, 1, 0]), {1, 2, 3}, b"abc"):
+        with pytest.raises(ck.CollateError, match="sample 0"):
+            list(pack.stream([sample]))
+    assert {batch["input_ids"].dtype.name for batch in pack.stream([array.array("H", [1, 2, 3])])} == {"uint16"}

@@ -179,3 +179,22 @@ def test_a_split_that_would_lose_rows_is_refused(lib, how):
 def test_split_places_its_parts(lib):
     parts = ck.split({"x": lib([1, 2]), "s": ["a", "b"]}, devices=[lib.device or "cpu"] * 2)
     assert lib.plain(parts) == [{"x": [1], "s": ["a"]}, {"x": [2], "s": ["b"]}]
+
+
+@pytest.mark.parametrize("extra", ["lengths", "mask"])
+def test_a_trimmed_part_holds_what_a_follower_knows(lib, extra):
+    collator = ck.Collator({"x": ck.Pad(mask=True), "l": ck.Pad(like="x", **{extra: True})}, **lib.options)
+    batch = collator([{"x": [1, 2, 0], "x_mask": [1, 1, 0], "l": [7, 8, 9]}, {"x": [3], "l": [4]}])
+    assert lib.plain(collator.unbatch(collator.split(batch, 2, trim=True)[0])) == [{"x": [1, 2], "l": [7, 8, 9]}]
+
+
+def test_object_arrays_are_lists(lib):
+    cell = np.array([np.array([1, 2]), np.array([3])], object)
+    assert lib.plain(ck.collate([cell], ck.Pad(nested=True), **lib.options)) == [[[1, 2], [3, 0]]]
+    cell[1] = np.array([3, 4])
+    assert lib.plain(ck.collate([cell], ck.Pad(), **lib.options)) == [[[1, 2], [3, 4]]]
+
+
+def test_an_absent_value_is_never_marked_real(lib):
+    samples = [{"x": None, "x_mask": True}, {"x": lib(1), "x_mask": True}]
+    assert lib.plain(ck.collate(samples, {"x": ck.Stack(mask=True, optional=True)})["x_mask"]) == [F, T]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from types import NoneType
 from typing import Any
 
@@ -132,17 +133,21 @@ class Field:
         return self.error(
             largest,
             f"{blame}the batch would take {total:,} bytes, but max_bytes is {self.site._max_bytes:,}.\n"
-            "Cut long samples with max_length= and truncate=, use fewer samples, or raise max_bytes.",
+            "Cut long samples with max_length= and truncate=, use fewer samples, or raise max_bytes if it is offered.",
         )
 
 
+def iterate(samples: Any) -> Iterator[Any]:
+    """Text, sets and mappings iterate too, but not over samples in an order."""
+    if not isinstance(samples, str | bytes | set) and not hasattr(samples, "keys"):
+        with contextlib.suppress(TypeError):
+            return iter(samples)
+    columns = "\nFor a mapping of columns, a collator has from_columns." if hasattr(samples, "keys") else ""
+    raise CollateError(f"expected a list of samples, but found {type(samples).__name__}.{columns}")
+
+
 def as_samples(samples: Any) -> Sequence[Any]:
-    """A batch's samples as a list. Text and mappings iterate too, but not over samples."""
-    if type(samples) is not list:
-        if isinstance(samples, str | bytes | set) or hasattr(samples, "keys") or not hasattr(samples, "__iter__"):
-            columns = "\nFor a mapping of columns, use from_columns." if hasattr(samples, "keys") else ""
-            raise CollateError(f"expected a list of samples, but found {type(samples).__name__}.{columns}")
-        samples = list(samples)
+    samples = samples if type(samples) is list else list(iterate(samples))
     if not samples:
         raise CollateError(EMPTY_BATCH)
     return samples

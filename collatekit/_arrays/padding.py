@@ -10,6 +10,7 @@ import numpy as np
 from .._backends import Array, Backend, Layout
 from .._backends.dtypes import info
 from .._backends.layout import Ints, Shape, offsets_of, runs
+from .._errors import CollateError
 from .column import Column
 from .field import Field
 from .fill import apply_array_fill, is_scalar, scalar_fill
@@ -91,12 +92,12 @@ def require_lengths(column: Column, found: Ints, expected: Ints, name: str) -> N
                 )
 
 
-def require_truncate(field: Field, lengths: Ints, width: Width, truncate: Side | None) -> None:
-    if truncate is None and width.limit is not None:
+def require_truncate(field: Field, lengths: Ints, width: Width, truncate: Side | None, name: str = "") -> None:
+    if truncate is None and width.limit is not None and lengths.max() > width.limit:
         slot = int((lengths > width.limit).argmax())
         raise field.error(
             slot,
-            f"length {lengths[slot]}, but {width.limit_name} is {width.limit}.\n"
+            f"length {lengths[slot]}, but {name or width.limit_name} is {width.limit}.\n"
             "Raise the limit, or name the end to cut: truncate='right' or truncate='left'.",
         )
 
@@ -128,6 +129,8 @@ def crop(column: Column, axes: Shape, full: Ints, kept: Ints, end: Side | None) 
 def arrange(column: Column, lengths: Ints, axes: Shape, shape: Shape, left: bool, fill: Any) -> Array:
     """The samples in a block of this sample shape, with the fill around them."""
     plain = is_scalar(fill)
+    if not (plain or column.shapes or column.declared):
+        raise CollateError("every sample is empty, so nothing tells the axes of the fill.\nGive a rule shape=.")
     layout = Layout(
         lengths,
         axes,

@@ -26,6 +26,10 @@ _REFUSED = {
 def read(field: Field, dtype: str | None = None, shape: Declared | None = None, kind: str = "i") -> Column:
     """`kind` is the kind of number to assume where every list is empty."""
     refuse_unfaithful(field)
+    if np.ndarray in field.types and any(
+        [type(value) is np.ndarray and value.dtype.hasobject for value in field.present]
+    ):
+        field = field.with_values(list(map(as_list, field.values)))
     if all(kind_of(cls) == "array" for cls in field.types) and field.present:
         column = _arrays(field, field.present, field.slots, dtype)
     elif numbers := field.scanned or scan(field):
@@ -39,6 +43,11 @@ def read(field: Field, dtype: str | None = None, shape: Declared | None = None, 
             if len(found) != len(shape) or any(s not in (None, f) for s, f in zip(shape, found, strict=True)):
                 raise field.error(slot, f"shape {tuple(found)}, but the rule's shape= is {shape}.")
     return column
+
+
+def as_list(value: Any) -> Any:
+    """An object array, which is how tables hold nested lists, as a list."""
+    return value.tolist() if type(value) is np.ndarray and value.dtype.kind == "O" else value
 
 
 @cache_by_type
@@ -212,6 +221,10 @@ def _as_array(field: Field, slot: int, dtype: str | None) -> Array:
                 "To leave it a list: Keep().",
             )
         return items.deliver(items.work.reshape(items.flatten(), (*sample.shape, *shape)), None)
+    if type(value).__module__.partition(".")[0] == "pandas":
+        raise field.error(
+            slot, f"found a pandas {type(value).__name__}, whose labels or gaps would be lost.\nPass to_numpy()."
+        )
     if isinstance(value, array.array | memoryview | bytearray) or any(
         hasattr(value, name) for name in ("__array__", "__array_interface__")
     ):

@@ -64,6 +64,11 @@ class Jax(Backend):
         (device,) = sharding.device_set
         return self.at(device if committed else Uncommitted(device))
 
+    def refusal(self, arrays: Sequence[Array]) -> str | None:
+        if any(jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) for dtype in {array.dtype for array in arrays}):
+            return "a random key.\nPass jax.random.key_data of it"
+        return None
+
     def place_of_batch(self, array: Array) -> Backend:
         return self.at(array.sharding) if isinstance(self.device, NamedSharding) else self
 

@@ -11,12 +11,14 @@ import math
 import mmap
 import os
 import pickle
+import sys
 from collections import OrderedDict
 from multiprocessing.reduction import DupFd, ForkingPickler
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils import _pytree
 
 from .._errors import CollateError
 from .blocks import Cargo
@@ -60,6 +62,10 @@ def _parcel_type(cls: type) -> type:
         members["__deepcopy__"] = lambda parcel, memo: _unwrap(parcel).clone()
     parcel = type(cls.__name__, (cls,), members)
     ForkingPickler.register(parcel, _pack)
+    if cls in (dict, list, tuple):  # or tree_map would take the batch for a leaf, and do nothing
+        _pytree.register_pytree_node(parcel, lambda node: ([_unwrap(node)], None), lambda inner, _: next(iter(inner)))
+        if jax := sys.modules.get("jax"):
+            jax.tree_util.register_pytree_node(parcel, lambda node: ([_unwrap(node)], None), lambda _, inner: inner[0])
     return parcel
 
 

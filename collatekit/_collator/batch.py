@@ -7,13 +7,12 @@ from typing import Any
 
 from .._arrays.functions import Ragged
 from .._errors import MAX_DEPTH, TOO_DEEP, Attribute, CollateError, Path, located, spell_path
-from .._rules import Concat, Cut, Drop, Keep, Rule
+from .._rules import Call, Cut, Drop, Keep, Rule
 from .._rules.base import ArrayRule
 from .._rules.rows import Rows, plain_rows
 from .._tree import RECORDS, children, is_array, kind_of, rebuild, step
+from .implicit import RAGGED, implicit_rule, unclear
 from .settings import Positions, Settings, rules_by_key
-
-_RAGGED = Concat(offsets=True)
 
 
 class Leaf:
@@ -97,7 +96,11 @@ class Opened:
     def _node(self, value: Any, rule: Any, path: Path, leader: Any) -> Branch | Leaf:
         if len(path) > MAX_DEPTH:
             raise CollateError(TOO_DEEP, path=path)
-        rule = rule if rule is not None else self._implicit_rule(value, None, {})
+        if rule is None:
+            with located(path):
+                rule = implicit_rule(self._settings, value)
+        elif isinstance(rule, Call) and isinstance(value, Ragged):
+            rule = RAGGED
         if isinstance(rule, ArrayRule):
             bundle = rule._bundle if isinstance(value, rule._bundle) else None
             extras = dict(zip(bundle._fields[1:], value[1:], strict=True)) if bundle else {}
@@ -116,32 +119,25 @@ class Opened:
 
     def _is_record(self, value: Any, rule: Any, path: Path) -> bool:
         """A list is a record where samples' lists became one, and else has an entry for each sample."""
-        if not isinstance(value, list):
-            return kind_of(type(value)) in RECORDS
+        if not isinstance(value, list):  # torch's default_collate leaves strings in a tuple
+            texts = type(value) is tuple and value and all(isinstance(item, str | bytes) for item in value)
+            return kind_of(type(value)) in RECORDS and not texts
         if rule is not None or (path and not self._settings.transpose):
             return isinstance(rule, dict)
         fields = [(is_array(item) and item.ndim) or kind_of(type(item)) in (*RECORDS, "list") for item in value]
-        texts = [isinstance(item, list) and all(isinstance(x, str | bytes) for x in item) for item in value]
-        return all(fields) and (self._settings.transpose or not all(texts))
-
-    def _implicit_rule(self, value: Any, key: Any, fields: Mapping[Any, Any]) -> Rule | None:
-        """The default or by-type rule that made this field, told from what it added."""
-        candidates = [rule for rule in self._settings.implicit if isinstance(rule, ArrayRule)]
-        for rule in candidates:
-            added = rule._keys(key).values()
-            if added and (isinstance(value, rule._bundle) or (is_array(value) and all(k in fields for k in added))):
-                return rule
-        for rule in candidates:
-            if not rule._keys(key) and is_array(value) and value.ndim > (not isinstance(rule, Concat)):
-                if rule is self._settings.default:
-                    return rule
-                if rule.axis != 0 or isinstance(rule, Concat) or not getattr(rule, "batch_first", True):  # type: ignore[attr-defined]
-                    raise CollateError(f"a batch does not show which fields {rule} made.\nGive them that rule by key.")
-        return _RAGGED if isinstance(value, Ragged) else None
+        words = [isinstance(item, list) and all(isinstance(x, str | bytes) for x in item) for item in value]
+        record = all(fields) and (self._settings.transpose or not all(words))
+        for other in self._settings.implicit if record and path else ():
+            if isinstance(other, Keep | Call):
+                raise unclear(other)
+        return record
 
     def _branch(self, batch: Any, rules: Any, path: Path) -> Branch:
         fields, named = children(batch), isinstance(batch, Mapping)
         if rules and kind_of(type(batch)) in ("tuple", "list"):  # a dropped field moved the later ones up
+            for rule in self._settings.implicit:
+                if isinstance(rule, Drop):
+                    raise unclear(rule)
             kept = [at for at in range(len(fields) + len(rules)) if not isinstance(rules.get(at), Drop)]
             moved = {at: new for new, at in enumerate(kept)}
             rules = Positions((moved[at], rule) for at, rule in rules.items() if at in moved)
@@ -149,8 +145,13 @@ class Opened:
             moved = {}
         rules = dict(rules_by_key(rules, list(fields)))
         added: dict[Any, dict[str, Any]] = {}
+        known = {*rules, *self._like}
+        known |= {name for key, rule in rules.items() if isinstance(rule, Rule) for name in rule._keys(key).values()}
         for key in fields if named else ():
-            rule = rules[key] = rules.get(key) or self._implicit_rule(fields[key], key, fields)
+            if key not in known:
+                with located((*path, key)):
+                    rules[key] = implicit_rule(self._settings, fields[key], key, fields, known)
+            rule = rules.get(key)
             if isinstance(rule, Rule):
                 added[key] = {role: name for role, name in rule._keys(key).items() if name in fields}
         claimed = {name for keys in added.values() for name in keys.values()}

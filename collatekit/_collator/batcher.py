@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from .._arrays.field import Field, Site
 from .._backends import settle_destination
 from .._backends.handover import hand_over
-from .._errors import Path, integer
+from .._errors import CollateError, Path, integer
 from .._value import Value
 from .columns import read_columns, rows_of
 from .parts import choose_groups, place
@@ -61,7 +61,7 @@ class Batcher(Value):
             like: For model outputs in the batch, the field that each is laid out like, to be trimmed with it:
                 `{"logits": "input_ids"}`. An output that is wider loses only the left padding.
         """
-        return self._open(batch, like).samples()
+        return self._open(batch, _checked(like)).samples()
 
     def split(
         self,
@@ -87,6 +87,12 @@ class Batcher(Value):
             like: As for `unbatch`.
             devices: One device for each part, which is placed on it.
         """
-        opened = self._open(batch, like)
+        opened = self._open(batch, _checked(like))
         cut = [opened.part(rows, trim) for rows in choose_groups(opened.count, parts, size, groups, even, devices)]
         return cut if devices is None else list(map(place, cut, devices))
+
+
+def _checked(like: Any) -> Mapping[Any, Any] | None:
+    if not isinstance(like, Mapping | None):
+        raise CollateError(f"like must map each output to a field, as in {{'logits': 'input_ids'}}, but is {like!r}.")
+    return like

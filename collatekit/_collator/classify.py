@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays.field import Field
-from .._arrays.numbers import LISTS, require_regular, scan, unfold
+from .._arrays.numbers import LISTS, Numbers, scan, unfold
 from .._arrays.reading import refuse_unfaithful
 from .._errors import CollateError
 from .._rules import Keep, Rule, Stack
@@ -34,7 +34,7 @@ def classify(field: Field, settings: Settings) -> Rule | None:
         return None
     elif kinds == {"array"} and not _has_text(field):
         found = _NUMBERS
-    elif kinds == {"list"} and (numbers := scan(field, LISTS)) and numbers.kind:
+    elif kinds == {"list"} and (numbers := _scanned(field)) and numbers.kind:
         field.scanned, found = numbers, _NUMBERS
     else:
         found = _agreed(field, settings)
@@ -47,6 +47,13 @@ def classify(field: Field, settings: Settings) -> Rule | None:
     if field.present:
         field.require_all()
     return KEEP
+
+
+def _scanned(field: Field) -> Numbers | None:
+    try:
+        return scan(field, LISTS)
+    except CollateError:  # whether that is a fault is for the field's rule to say
+        return None
 
 
 def _has_text(field: Field) -> bool:
@@ -76,8 +83,9 @@ def _by_type(field: Field, settings: Settings) -> Rule | None:
 def _agreed(field: Field, settings: Settings) -> str:
     each = {slot: _what(field, slot, settings) for slot in field.slots}
     decided = {slot: what for slot, what in each.items() if what != _EMPTY}
-    if not decided:
-        return _OBJECTS
+    if not decided:  # empty lists have no type to go by, unless the default rule declares one
+        declared = all(getattr(settings.default, name, None) is not None for name in ("dtype", "shape"))
+        return _NUMBERS if declared else _OBJECTS
     first = min(decided)
     for slot, what in decided.items():
         if what != decided[first]:
@@ -101,7 +109,6 @@ def _what(field: Field, slot: int, settings: Settings) -> str:
     if not sample.leaves:
         return _EMPTY
     if sample.numeric:
-        require_regular(field, slot, sample)
         return _NUMBERS
     return _OBJECTS if field.path or all(isinstance(item, str | bytes) for item in value) else _RECORD
 

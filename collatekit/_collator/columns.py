@@ -38,11 +38,16 @@ def _values(column: Any, path: Path) -> Sequence[Any]:
     if hasattr(column, "iloc"):  # pandas: a nullable column would turn into floats with NaN
         if column.ndim != 1:
             raise CollateError("several columns have this name.", path=path)
-        native = isinstance(column.dtype, np.dtype)
-        column = column.to_numpy() if native else column.astype(object).where(column.notna(), None).to_numpy()
+        dtype = getattr(column.dtype, "numpy_dtype", None)
+        if dtype is not None and dtype.kind in "biuf":
+            return _with_gaps(column.to_numpy(dtype, na_value=0), column.isna())
+        if not isinstance(column.dtype, np.dtype):
+            return _with_gaps(column.astype(object), column.isna())
+        column = column.to_numpy()
     elif hasattr(column, "to_pylist"):
-        plain = not column.null_count and str(column.type).startswith(("int", "uint", "float", "double"))
-        return list(np.asarray(column)) if plain else column.to_pylist()
+        if str(column.type).startswith(("int", "uint", "float", "double")):
+            return _with_gaps(np.asarray(column.fill_null(0)), column.is_null().to_pylist())
+        return column.to_pylist()
     if isinstance(column, str | bytes) or not hasattr(column, "__iter__") or not getattr(column, "ndim", 1):
         raise CollateError(f"found {type(column).__name__}, but expected one value for each sample.", path=path)
     if not is_array(column):
@@ -51,6 +56,10 @@ def _values(column: Any, path: Path) -> Sequence[Any]:
     if isinstance(column, np.ndarray):
         return list(column)
     return Held(column).pieces((row,) for row in range(column.shape[0]))
+
+
+def _with_gaps(values: Any, missing: Any) -> list[Any]:
+    return [None if gone else value for value, gone in zip(values, missing, strict=True)]
 
 
 def rows_of(columns: dict[Any, Sequence[Any]]) -> list[dict[Any, Any]]:

@@ -16,6 +16,9 @@ from .._tree import map_arrays
 def choose_groups(
     count: int, parts: Any, size: Any, groups: Iterable[Any] | None, even: bool, devices: Sequence[Any] | None
 ) -> list[Sequence[int]]:
+    for name, option in (("groups", groups), ("devices", devices)):
+        if option is not None and (isinstance(option, str) or not isinstance(option, Iterable)):
+            raise CollateError(f"{name} must be a list with an entry for each part, but is {option!r}.")
     if not count:
         raise CollateError("the batch has no rows to split.")
     if parts is size is groups is None and devices is not None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,12 @@ import numpy as np
 from .._arrays.field import Field
 from .._arrays.shortcuts import PLAIN_TYPES, stack_plain
 from .._errors import MAX_DEPTH, TOO_DEEP, CollateError, Path
-from .._rules import Drop, Job, Keep, Rule
+from .._rules import Drop, Job, Rule
 from .._rules.base import ArrayRule
-from .._tree import RECORDS, children, kind_of, rebuild, step
-from .classify import classify, mismatch
-from .settings import Positions, Settings, rules_by_key
-
-Columns = dict[Any, Sequence[Any]]
-Lacking = dict[Any, int]  # for each key that some sample lacks, the first such sample
+from .._tree import rebuild, step
+from .classify import classify
+from .records import Columns, Lacking, columns_of, container_of, require_optional
+from .settings import Settings, rules_by_key
 
 
 class Plain:
@@ -142,57 +139,8 @@ class Walk:
         return Record(like, nodes, added)
 
 
-def container_of(field: Field, rule: Any) -> Any:
-    """A container of the kind that the batch gets."""
-    if not field.present:
-        return () if isinstance(rule, Positions) else {}
-    first = field.present[0]
-    kinds = {kind_of(cls) for cls in field.types}
-    if len(field.types) > 1 and kinds != {"mapping"} and not kinds <= {"tuple", "list"}:
-        raise mismatch(field, next(slot for slot in field.slots if type(field.values[slot]) is not type(first)))
-    if rule is not None:
-        fitting = {"tuple", "list", "named tuple"} if isinstance(rule, Positions) else {*RECORDS, "list"}
-        if not kinds <= fitting:
-            form = "tuple" if isinstance(rule, Positions) else "dict"
-            raise field.error(
-                field.slots[0],
-                f"found {type(first).__name__}, but its rules are a {form}.\n"
-                "Rules mirror the sample: a dict for a mapping, a tuple for a tuple, a lone rule for an array.",
-            )
-    return first if len(field.types) == 1 else {} if kinds == {"mapping"} else ()
-
-
-def columns_of(field: Field) -> tuple[Columns, Lacking]:
-    records = field.present if field.types == {dict} else list(map(children, field.present))
-    keys = list(records[0]) if records else []
-    if len(records) == len(field.values) and len(set(map(len, records))) == 1:
-        try:
-            if len(keys) > 1:
-                return dict(zip(keys, zip(*map(itemgetter(*keys), records), strict=True), strict=True)), {}
-            return {key: [record[key] for record in records] for key in keys}, {}
-        except KeyError:
-            pass
-    by_slot = dict(zip(field.slots, records, strict=True))
-    records = [by_slot.get(slot, {}) for slot in range(len(field.values))]
-    keys = list({key: None for record in records for key in record})
-    lacking = {key: next((at for at, record in enumerate(records) if key not in record), None) for key in keys}
-    columns: Columns = {key: [record.get(key) for record in records] for key in keys}
-    return columns, {key: slot for key, slot in lacking.items() if slot is not None}
-
-
 def _may_lack(rule: Any) -> bool:
     return all(map(_may_lack, rule.values())) if isinstance(rule, dict) else rule.optional
-
-
-def require_optional(field: Field, slot: int, rule: Rule | None) -> None:
-    if rule is None or not rule.optional:
-        has = f", but sample {field.number(field.slots[0])} has it" if field.slots else ""
-        name = type(rule).__name__ if isinstance(rule, Keep | Drop) else "Pad"
-        raise field.error(
-            slot,
-            f"the field is missing{has}.\n"
-            f"If it may be absent, give it a rule with optional=True: {field.fix(f'{name}(optional=True)', '')}.",
-        )
 
 
 def _no_such_field(key: Any, columns: Columns, path: Path) -> CollateError:

@@ -80,9 +80,13 @@ def describe(batch: Any, collator: Any = None) -> Description:
     """
     if collator is not None and not isinstance(collator, Batcher):
         raise CollateError(f"collator must be a Collator, a text recipe or a Pack, but is {type(collator).__name__}.")
-    real = {} if collator is None else collator._open(batch, None).real()
+    real, note = {}, ""
+    try:
+        real = {} if collator is None else collator._open(batch, None).real()
+    except CollateError as error:
+        note = f" The padding is unknown: {' '.join(str(error).splitlines())}"
     entries = [_entry(path, value, real.get(path)) for path, value in _leaves(batch, (), real)]
-    return Description(entries, "" if real or collator else " Pass the collator to see the padding.")
+    return Description(entries, note if real or collator else " Pass the collator to see the padding.")
 
 
 def _leaves(value: Any, path: Path, real: dict[Path, Any]) -> Iterator[tuple[Path, Any]]:

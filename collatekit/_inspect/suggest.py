@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arrays.column import Column
-from .._arrays.field import Field, Site, as_samples
+from .._arrays.field import Field, Site, as_samples, iterate
 from .._arrays.held import Held
 from .._arrays.reading import read
 from .._backends.dtypes import info
 from .._collator.classify import KEEP, classify
 from .._collator.collator import Collator
+from .._collator.records import columns_of, container_of
 from .._collator.settings import Settings
-from .._collator.walk import columns_of, container_of
 from .._errors import MAX_DEPTH, TOO_DEEP, CollateError, integer
 from .._rules import Keep, Pad, Rule, Stack
 
@@ -49,7 +49,7 @@ def suggest(samples: Any, *, limit: int = 256) -> str:
     limit = integer("limit", limit, 1)
     if hasattr(samples, "__getitem__") and hasattr(samples, "__len__") and not hasattr(samples, "__iter__"):
         samples = [samples[at] for at in range(min(limit, len(samples)))]
-    taken = as_samples(samples if isinstance(samples, str | Mapping) else islice(samples, limit))
+    taken = as_samples(islice(iterate(samples), limit))
     kept = as_samples([sample for sample in taken if sample is not None])
     advice = _advise(Field(kept, Site(), ()))
     lines = _lines(advice, "", "    ") if advice else []
@@ -98,6 +98,14 @@ def _advise_record(field: Field, like: Any) -> dict[Any, Any] | None:
     found = {key: _advise(Field(values, field.site, (*(field.path or ()), key))) for key, values in columns.items()}
     for key in columns if isinstance(like, Mapping) else ():
         advice, name = found[key], f"{key}_mask"
+        if (
+            key == "input_ids"
+            and "attention_mask" in columns
+            and isinstance(advice, _Advice)
+            and isinstance(advice.rule, Pad)
+        ):
+            name = "attention_mask"  # as tokenizers call it
+            advice = advice._replace(rule=replace(advice.rule, mask=name))
         if isinstance(advice, _Advice) and getattr(advice.rule, "mask", False) and name in columns:
             try:
                 Collator({key: advice.rule}).from_columns({key: columns[key], name: columns[name]})
@@ -116,7 +124,9 @@ def _advise_arrays(field: Field, notes: list[str]) -> _Advice | None:
     options: dict[str, Any] = {"optional": True, "mask": True} if notes else {}
     try:
         column = read(field)
-    except CollateError:
+    except CollateError as error:
+        if "no common dtype" not in str(error):
+            raise
         column = read(field, "float32")
         options["dtype"] = "float32"
         notes = [*notes, "its dtypes have no common one, so check dtype="]

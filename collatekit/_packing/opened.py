@@ -12,7 +12,7 @@ from .._backends.layout import Ints
 from .._collator.batch import Opened
 from .._collator.settings import Settings
 from .._errors import CollateError, Path
-from .._tree import is_array
+from .._rules import Rule
 
 
 class Segmented:
@@ -66,7 +66,8 @@ class OpenedPack(Segmented):
         like: Mapping[Any, Any] | None,
     ) -> None:
         """`markers` starts with the keys of the segment ids and of the sample index."""
-        super().__init__(batch, tokens, markers, like)
+        by_row = _by_row(batch, tokens, like or {})
+        super().__init__(batch, tokens, [*markers, *by_row], {k: v for k, v in (like or {}).items() if k not in by_row})
         self._markers = {key: Held(batch[key]) for key in markers}
         self._index_key = markers[1]
         segments, self._index = (host_integers(batch[key], key) for key in markers[:2])
@@ -80,19 +81,24 @@ class OpenedPack(Segmented):
         self._samples = int(self._owners.max(initial=-1)) + 1
         if len(np.unique(self._owners)) != self._samples:
             raise CollateError(f"{markers[1]} skips samples.\nCut a packed batch with split, which renumbers them.")
-        if not np.array_equal(self._owners, rows):
-            self._refuse_outputs(rules, next(iter(tokens)))
+        made = {name for key, rule in rules.items() if isinstance(rule, Rule) for name in rule._keys(key).values()}
+        for key in [key for key in self.rest if key not in rules and key not in made and key not in self._like]:
+            if _size(batch[key]) == self.count != self._samples:
+                by_row[key] = self.rest.pop(key)
+            elif not np.array_equal(self._owners, rows) or len(rows) != self.count:
+                self._refuse_output(key, next(iter(tokens)))
+        self._by_row = Opened(by_row, Settings(), None, self.count).root
         self.open_rest(rules, self._samples)
 
-    def _refuse_outputs(self, rules: Mapping[Any, Any], leader: Any) -> None:
-        """Cut by sample, a model's output would give each sample the tokens of others."""
-        for key, value in self.rest.items():
-            if key not in rules and is_array(value) and tuple(value.shape[:2]) == self.shape:
-                raise CollateError(
-                    f"it has the shape of the packed rows.\nIf it is per token, pass like={{{key!r}: {leader!r}}}. "
-                    "If it is per sample, give it the rule Stack().",
-                    path=(key,),
-                )
+    def _refuse_output(self, key: Any, leader: Any) -> None:
+        """There are as many samples as rows. Cut by sample, a model's output would go with other tokens."""
+        shape, (rows, length) = tuple(getattr(self.rest[key], "shape", ())), self.shape
+        if shape[:2] == (rows, length) or shape == (rows, 1, length, length):
+            raise CollateError(
+                f"it has the shape of the packed rows.\nIf it belongs to them, pass like={{{key!r}: {leader!r}}}. "
+                "If it has an entry for each sample, give it the rule Stack().",
+                path=(key,),
+            )
 
     def samples(self) -> list[Any]:
         rows, starts, stops = self._windows
@@ -100,14 +106,39 @@ class OpenedPack(Segmented):
         # A split sample's pieces fill whole rows in their order, and then comes the shorter last one.
         for at in np.lexsort((rows, starts - stops)).tolist():
             windows[self._owners[at]].append((int(rows[at]), slice(int(starts[at]), int(stops[at]))))
-        return self.cut(windows)
+        of_rows = self._by_row.samples([its[0][0] for its in windows])
+        return [self.in_order(sample | more) for sample, more in zip(self.cut(windows), of_rows, strict=True)]
 
     def part(self, rows: Sequence[int], trim: bool) -> Any:
+        rows = self._pieces_in_order(rows)
         index, real = self._index[list(rows)], self._real[list(rows)]
         held: Ints = np.unique(index[real])
         part = self.others.root.part(held.tolist(), trim)[0]
         part.update({key: each.deliver(each.select(rows)) for key, each in (self.tokens | self._markers).items()})
+        part.update(self._by_row.part(rows, trim)[0])
         marker = self._markers[self._index_key]
         renumbered = np.where(real, np.searchsorted(held, index), len(held))
         part[self._index_key] = marker.home.integers(renumbered, None, marker.dtype)
         return self.in_order(part)
+
+    def _pieces_in_order(self, rows: Sequence[int]) -> Sequence[int]:
+        """Only their order tells the whole-row pieces of a split sample apart, so they keep it."""
+        if isinstance(rows, range):
+            return rows
+        found = np.array(rows)
+        whole = self._real[found, -1] & (self._index[found, 0] == self._index[found, -1])
+        places, owners = np.flatnonzero(whole), self._index[found[whole], 0]
+        found[places[np.argsort(owners, kind="stable")]] = found[places[np.lexsort((found[whole], owners))]]
+        return found.tolist()
+
+
+def _size(value: Any) -> int | None:
+    return len(value) if isinstance(value, list) else next(iter(getattr(value, "shape", ())), None)
+
+
+def _by_row(batch: Any, tokens: Collection[Any], like: Mapping[Any, Any]) -> dict[Any, Any]:
+    """The outputs that are like the tokens in their rows alone, such as an attention mask."""
+    named = [key for key, leader in like.items() if leader in tokens and key in batch and leader in batch]
+    return {
+        key: batch[key] for key in named if tuple(getattr(batch[key], "shape", ()))[:2] != batch[like[key]].shape[:2]
+    }

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from .._arrays.field import Site, as_samples
 from .._collator.batcher import Batcher, Cuttable
 from .._collator.settings import as_rules, freeze_rules
-from .._collator.tracks import Sheet, check_token_rule
+from .._collator.sheet import Sheet, check_token_rule
 from .._errors import CollateError, choice, integer
 from .._rules import Pad
 from .opened import OpenedPack

@@ -50,6 +50,8 @@ class Placement:
                 f"the samples need {len(groups)} packed rows, but rows is {rows}.\n"
                 "Raise rows, pass fewer samples, or use Pack.stream, which carries the rest over."
             )
+        if len(groups) == len(groups.order):  # then what has an entry for each row has one for each piece
+            groups = Groups(np.arange(len(groups)), groups.sizes)
         self._samples, self._tokens = len(lead.lengths), int(lead.lengths.sum())
         self._groups, self._shape = groups, (rows or len(groups), capacity)
         lead.field.spend(_MARKER_BYTES * math.prod(self._shape), None)

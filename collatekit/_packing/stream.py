@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .._arrays.field import Field, Site
+from .._arrays.field import Field, Site, iterate
 from .._arrays.held import Held
+from .._arrays.reading import read, refuse_unfaithful
 from .._backends.handover import hand_over
 from .._errors import CollateError
 from .._tree import is_array
@@ -34,7 +36,7 @@ class _Piece(NamedTuple):
 class PackStream(Iterator[Any]):
     def __init__(self, pack: Any, rows: int, keys: list[Any], samples: Iterable[Any]) -> None:
         self._pack, self._rows, self._keys = pack, rows, keys
-        self._source = iter(samples)
+        self._source = iterate(samples)
         self._taken = 0
         self._checksum = 0  # of the lengths of all that was taken
         self._waiting: list[_Piece] = []  # oldest first
@@ -119,20 +121,21 @@ class PackStream(Iterator[Any]):
         spans: dict[int, slice] = {}
         for number, start, length in sorted(pieces.tolist()):
             spans[number] = slice(spans[number].start if number in spans else start, start + length)
-        samples = [self._window(self._samples[number], span) for number, span in spans.items()]
+        samples = [self._window(number, span) for number, span in spans.items()]
         slots = np.searchsorted(list(spans), pieces[:, 0])
         starts = pieces[:, 1] - np.array([span.start for span in spans.values()])[slots]
         groups = Groups(np.arange(len(pieces)), np.array(list(map(len, rows))))
         return self._pack._collate(samples, (Pieces(slots, starts, pieces[:, 2]), groups), list(spans))
 
-    def _window(self, sample: Any, span: slice) -> Any:
+    def _window(self, number: int, span: slice) -> Any:
         """The sample with only the tokens that this batch takes, so that a long one is not read again and again."""
+        sample = self._samples[number]
         lengths = self._lengths(sample)
         if span == slice(0, max(lengths.values())):
             return sample
         if not isinstance(sample, Mapping):
-            return _sliced(sample, span)
-        return {key: _sliced(value, span) if key in lengths else value for key, value in sample.items()}
+            return _sliced(sample, span, self._keys[0], number)
+        return {key: _sliced(value, span, key, number) if key in lengths else value for key, value in sample.items()}
 
     def _settings(self) -> dict[str, Any]:
         names = ("length", "rows", "strategy", "overflow", "max_segments")
@@ -162,7 +165,9 @@ class PackStream(Iterator[Any]):
         self._waiting = waiting
 
 
-def _sliced(value: Any, span: slice) -> Any:
-    if is_array(value):
-        return Held(value).pieces([(span,)])[0]
-    return value[span] if isinstance(value, list | tuple) else list(islice(value, span.start, span.stop))
+def _sliced(value: Any, span: slice, key: Any, number: int) -> Any:
+    if isinstance(value, Sequence):
+        return list(islice(value, span.start, span.stop)) if isinstance(value, deque) else value[span]
+    field = Field([value], Site(), (key,), [number])
+    refuse_unfaithful(field)
+    return Held(value if is_array(value) else read(field).arrays()[0]).pieces([(span,)])[0]

@@ -80,8 +80,12 @@ class CausalLM(TextRecipe):
         sheet = self._sheet(samples)
         documents = Documents(sheet, self.pad_id, self.ignore_index)
         documents.others = self._follower_tracks(sheet, documents.ids)
-        if POSITIONS in documents.others and (self.position_ids or self._joined):
-            raise CollateError("the batch gets positions of its own.\nDrop() the samples'.", path=(POSITIONS,))
+        if POSITIONS in documents.others and (self.position_ids or self._joined or self.eos_id is not None):
+            raise CollateError(
+                "position_ids, eos_id, flatten and pack need positions of their own.\n"
+                "Drop() the samples' in rules=, and ask for position_ids=True.",
+                path=(POSITIONS,),
+            )
         if self._joined or self.eos_id is not None:
             documents.require_unpadded()
         if self.eos_id is not None:
@@ -131,6 +135,8 @@ class CausalLM(TextRecipe):
             batch = {key: track.deliver(track.cells[None, ...], None) for key, track in tracks.items()}
             batch[POSITIONS] = ids.home.integers(runs(self.first_position, ids.lengths)[None])
             return batch | describe_documents(ids.lengths, ids.home, self.seq_idx)
+        if self.shift and not ids.lengths.all():
+            raise ids.field.error(int(ids.lengths.argmin()), "the shift leaves it empty.\nLeave it out.")
         pieces = cut_into_pieces(ids, self.pack, "error", "Raise pack, or name the end to cut with truncate=.")
         placement = Placement(ids, pieces, group(pieces.length, self.pack, "best_fit", None), self.pack, self.rows)
         batch = {key: track.deliver(placement.packed(track)) for key, track in tracks.items()}

@@ -12,7 +12,8 @@ from .._arrays.reading import read
 from .._arrays.stacking import stack_column
 from .._backends import Array
 from .._backends.layout import Ints, offsets_of, runs
-from .._collator.tracks import Sheet, Track
+from .._collator.sheet import Sheet
+from .._collator.tracks import Track
 from .._errors import CollateError, located
 from .text import IDS, LABELS, carried_attention
 

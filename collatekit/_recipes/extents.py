@@ -20,7 +20,7 @@ from .._tree import children
 class Extents:
     """`live` are the rows that hold a sample, and `axes` a sample's padded axes."""
 
-    def __init__(self, collator: Any, batch: Any, key: Any, shape: Shape) -> None:
+    def __init__(self, collator: Any, batch: Any, key: Any, label: Any, shape: Shape) -> None:
         self._shape = shape
         self.live = np.arange(shape[0])
         self.axes: Shape = ()
@@ -38,8 +38,9 @@ class Extents:
             self._read_padding(rows)
         elif not isinstance(rows, Stacked) or rows.axis:
             raise CollateError("mixing needs an input with one row for each sample, on axis 0.")
-        elif rows.real() is not None:
-            self.live = np.intersect1d(self.live, np.flatnonzero(rows.real()))
+        for node in (leaf, opened.root.nodes.get(label)):  # a fill is no input and no class
+            if isinstance(node, Leaf) and isinstance(node.rows, Stacked) and node.rows.real() is not None:
+                self.live = np.intersect1d(self.live, np.flatnonzero(node.rows.real()))
 
     def _read_padding(self, rows: PaddedRows) -> None:
         real, self.axes = rows.real(), rows.axes

@@ -65,7 +65,7 @@ class _Mix(Random):
         try:
             padded = isinstance(fields[key], Padded)
             held = Held(fields[key].values if padded else fields[key])
-            extents = Extents(collator, batch, key, held.shape)
+            extents = Extents(collator, batch, key, keys[1], held.shape)
             order = np.arange(held.shape[0])
             order[extents.live] = rng.permutation(extents.live)
             mixed, kept = self._mixed(held, order, extents, float(rng.beta(self.alpha, self.alpha)), rng)
@@ -85,7 +85,7 @@ class _Mix(Random):
             lam = home.adopt(HOST.astype(kept, dtype), HOST, dtype, 0) if extents.axes else float(kept[0])
             return held.original, held.replace(held.select(order)), lam
         work, kind = held.work, info(held.dtype).kind
-        if kind == "f" and held.shape[1:] == (self.num_classes,):
+        if held.shape[1:] == (self.num_classes,) and kind == "f":
             soft, dtype = held.array, held.dtype
         elif kind in "iub" and len(held.shape) == 1:
             classes = work.astype(held.array, home.default_dtype("i"))
@@ -101,8 +101,8 @@ class _Mix(Random):
                 soft = work.astype(classes[:, None] == work.arange(self.num_classes), dtype)
         else:
             raise CollateError(
-                f"expected a class or {self.num_classes} probabilities in each sample, but the batch has {held.dtype} "
-                f"of shape {held.shape}.\nWithout num_classes, labels of any form are passed on."
+                f"expected a class or {self.num_classes} floats in each sample, but the batch has {held.dtype} "
+                f"of shape {held.shape}.\nWithout num_classes, arrays of any shape are passed on."
             )
         live = np.isin(np.arange(len(order)), extents.live)
         own, other = (work.adopt(HOST.astype((w * live)[:, None], dtype), HOST, dtype) for w in (kept, 1 - kept))

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._arrays.held import Held
+from .._arrays.padding import require_truncate
 from .._collator.batcher import Cuttable
 from .._collator.collator import OpenedRows
 from .._rules import Pad
@@ -63,6 +64,9 @@ class Seq2Seq(TextRecipe):
         batch, labels = {IDS: ids.deliver(ids.padded(padding)), MASK: ids.deliver(mask)}, None
         if LABELS in sheet or self._like_labels():
             labels = sheet.tokens(LABELS, self.ignore_index)
+            (limits,) = self._label_rule._spec.widths
+            name = "max_label_length" if self.label_length is None else "label_length"
+            require_truncate(labels.field, labels.lengths, limits, self.truncate, name)
             label_padding = self._padding(labels, self._label_rule._spec)
             padded = labels.padded(label_padding)
             warn_if_unscored(labels, padded, self.ignore_index)

@@ -16,7 +16,8 @@ from .._backends import Array
 from .._collator.batcher import Batcher, Cuttable
 from .._collator.collator import OpenedRows, add_row_mask, count_rows
 from .._collator.settings import Settings, as_rules, freeze_rules
-from .._collator.tracks import Sheet, Track, check_token_rule
+from .._collator.sheet import Sheet, check_token_rule
+from .._collator.tracks import Track
 from .._errors import CollateError, integer
 from .._rules import Drop, Pad
 from .._rules.pad import WidthOptions

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -66,7 +66,7 @@ class Cut:
 
     value: Any
     extras: dict[str, Any]
-    leader: Callable[[Any], Rows]
+    leader: Any  # gives the Rows of the sibling with a key
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -119,6 +119,8 @@ class ArrayRule(Rule):
             if not isinstance(self.shape, tuple | list):
                 raise CollateError(f"shape must be a tuple, with None on ragged axes, but is {self.shape!r}.")
             self._set(shape=tuple(size if size is None else integer("shape", size, 0) for size in self.shape))
+        if not isinstance(self._leader, Hashable):
+            raise CollateError(f"like= and index_into= take one sibling's key, but found {self._leader!r}.")
         for role in self._roles:
             key = getattr(self, role)
             if not isinstance(key, bool | str) or key == "":

@@ -13,6 +13,7 @@ from .._arrays.functions import Padded
 from .._arrays.held import Held
 from .._arrays.numbers import SEQUENCES
 from .._arrays.padding import Padding, follow_padding, plan_padding
+from .._arrays.reading import as_list
 from .._arrays.width import FREE, PadSpec, PerAxis, Side, settle_spec
 from .._backends import Array
 from .._backends.dtypes import name_of
@@ -156,7 +157,7 @@ def _finish(column: Column, block: Array, lead: Shape | None, batch_first: bool)
 def _unnest(field: Field, count: int | None) -> tuple[Field, int]:
     """The samples' sequences as samples of their own, `count` slots for each."""
     groups: list[Sequence[Any]] = [()] * len(field.values)
-    for slot, value in zip(field.slots, field.present, strict=True):
+    for slot, value in zip(field.slots, map(as_list, field.present), strict=True):
         if is_array(value) and value.ndim:
             value = Held(value).pieces((at,) for at in range(value.shape[0]))
         if not isinstance(value, SEQUENCES) or any(item is None for item in value):

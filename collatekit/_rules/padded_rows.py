@@ -39,6 +39,7 @@ class PaddedRows(Rows):
         self.extras = hold_extras(extras, self.count)
         if "mask" in extras and self.extras["mask"].shape != (*self.lead, *self.widths):
             raise CollateError(f"it has shape {self.held.shape}, but its mask has {self.extras['mask'].shape}.")
+        self._followers: list[Ints] = []  # their own lengths, which a trimmed part must hold too
         # Generated text is wider than its prompt. All that is known of it is the padding before it.
         self.overhang = leader is not None and self.widths != leader.widths
         if leader is not None and any(np.less(self.widths, leader.widths)):
@@ -56,13 +57,20 @@ class PaddedRows(Rows):
             if lengths.size != np.prod(self.lead) * len(self.axes):
                 raise CollateError(f"it has shape {self.held.shape}, but its lengths have {lengths.shape}.")
             return lengths.reshape(*self.lead, len(self.axes))
-        if self.leader is not None and self.leader.lengths is not None:
-            return self.leader.lengths
+        led = None if self.leader is None else self.leader.lengths
         if "mask" not in self.extras:
-            return None
+            return led
         padded = range(len(self.lead), self._mask.ndim)
         used: list[Array] = [self._mask.any(axis=tuple(other for other in padded if other != axis)) for axis in padded]
-        return np.stack([extent(each[..., ::-1] if self.spec.left else each) for each in used], axis=-1)
+        own = np.stack([extent(each[..., ::-1] if self.spec.left else each) for each in used], axis=-1)
+        return own if led is None else np.maximum(own, led)
+
+    def settle(self, count: int) -> None:
+        first = self
+        while first.leader is not None:
+            first = first.leader
+        if first is not self and self.extras and self.lengths is not None:
+            first._followers.append(self.lengths)
 
     def _windows(self, lengths: Ints, axes: Shape) -> list[list[slice]]:
         lengths = lengths.reshape(-1, len(axes))
@@ -110,7 +118,7 @@ class PaddedRows(Rows):
             return self.leader._narrowed(rows)
         if self.lengths is None:
             return None
-        lengths = self.lengths[list(rows)]
+        lengths = np.maximum.reduce([each[list(rows)] for each in (self.lengths, *self._followers)])
         longest = lengths.reshape(-1, len(self.axes)).max(axis=0, initial=0).tolist()
         self._windows(lengths, self.axes)
         fitted = [

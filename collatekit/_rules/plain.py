@@ -6,13 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from .._arrays.field import Field
+from .._arrays.functions import Ragged
 from .._arrays.held import Held
 from .._arrays.reading import read
 from .._arrays.stacking import stack_column
 from .._backends import Array
 from .._errors import CollateError
-from .._tree import is_array, map_arrays
+from .._tree import RECORDS, children, is_array, kind_of, map_arrays, rebuild
 from .base import Job, Rule
 
 
@@ -64,11 +67,22 @@ class Call(Rule):
     function: Callable[[list[Any]], Any]
 
     def _collate(self, job: Job) -> Any:
-        count = len(job.field.values)
         result = self.function(list(job.field.values))
-        if job.rows > count and isinstance(result, list) and len(result) == count:
-            return result + [None] * (job.rows - count)
-        if job.rows > count and is_array(result) and tuple(result.shape[:1]) == (count,):
-            rows = Held(result).pieces((row,) for row in range(count))
-            return stack_column(read(job.field.with_values(rows)), job.rows)
+        return _filled(result, job) if job.rows > len(job.field.values) else result
+
+
+def _filled(result: Any, job: Job) -> Any:
+    """A callable's result, with filler rows in all that has an entry for each sample."""
+    count = len(job.field.values)
+    if isinstance(result, Ragged):
+        offsets = Held(result.offsets)
+        return result._replace(offsets=offsets.deliver(offsets.select(np.minimum(np.arange(job.rows + 1), count))))
+    if kind_of(type(result)) in RECORDS:
+        return rebuild(result, {key: _filled(value, job) for key, value in children(result).items()})
+    if isinstance(result, list):
+        return result + [None] * (job.rows - count) if len(result) == count else result
+    if kind_of(type(result)) != "array" or tuple(result.shape[:1]) != (count,):
         return result
+    if not is_array(result):
+        return [*result.tolist(), *[None] * (job.rows - count)]
+    return stack_column(read(job.field.with_values(Held(result).pieces((row,) for row in range(count)))), job.rows)

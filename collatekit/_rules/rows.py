@@ -52,7 +52,9 @@ class Listed(Rows):
         return [self.value[row] for row in rows]
 
     def part(self, rows: Sequence[int], trim: bool) -> Part:
-        return (self.samples(rows) if isinstance(self.value, list) else self.value[list(rows)]), {}
+        if isinstance(self.value, list | tuple):
+            return (list if isinstance(self.value, list) else tuple)(self.samples(rows)), {}
+        return self.value[list(rows)], {}
 
 
 class Stacked(Rows):
@@ -86,4 +88,4 @@ def plain_rows(value: Any) -> Rows:
     """Cut by row, knowing nothing else."""
     if is_array(value):
         return Stacked(value) if value.ndim else Rows(value)
-    return Listed(value) if isinstance(value, list) or getattr(value, "ndim", 0) > 0 else Rows(value)
+    return Listed(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0 else Rows(value)

@@ -54,7 +54,8 @@ class Stack(ArrayRule):
             present = np.zeros(job.rows, bool)
             present[list(job.field.slots)] = True
             if job.carried:
-                carried = carried_mask(job.carried, column, np.zeros((job.rows, 0), np.int64), None)
+                given = [mask if there else None for mask, there in zip(job.carried.values, present, strict=False)]
+                carried = carried_mask(job.carried.with_values(given), column, np.zeros((job.rows, 0), np.int64), None)
                 job.extras["mask"] = stack_column(carried, job.rows)
             else:
                 job.extras["mask"] = column.home.from_host(present, 0)

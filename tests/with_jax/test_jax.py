@@ -142,3 +142,8 @@ if not os.fork():
 os.wait()
 """
     assert python("-c", script) == "[1]\n"
+
+
+def test_random_keys_are_refused_by_name():
+    with pytest.raises(ck.CollateError, match="key_data"):
+        ck.collate([jax.random.key(0)])

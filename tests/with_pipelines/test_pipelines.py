@@ -4,6 +4,7 @@ import itertools
 import json
 
 import grain
+import jax
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -90,9 +91,27 @@ def test_tables():
 
 
 def test_jax_in_a_forked_loader_worker():
-    import jax
-
     jax.device_put(1).block_until_ready()
     loader = torch.utils.data.DataLoader([1], collate_fn=ck.Collator(backend="jax"), num_workers=1, timeout=60)
     with pytest.raises(ck.CollateError, match="multiprocessing_context='spawn'"):
         list(loader)
+
+
+def test_nullable_columns_keep_their_dtype_and_frames_are_refused():
+    frame = pd.DataFrame({"f": pd.array([1700000000.5, None], "Float64"), "i": pd.array([1, 2], "Int8")})
+    collator = ck.Collator({"f": ck.Stack(fill=0, optional=True)}, backend="torch")
+    for table in (frame, pa.Table.from_pandas(frame)):
+        batch = collator.from_columns(table)
+        assert batch["f"].tolist() == [1700000000.5, 0] and batch["i"].dtype == torch.int8
+    for call in (lambda: ck.pad([frame]), lambda: ck.pad([frame["f"].array]), lambda: ck.suggest(frame)):
+        with pytest.raises(ck.CollateError):
+            call()
+
+
+def test_tree_functions_see_into_a_workers_batch():
+    def collate(samples):
+        batch = ck.collate(samples, backend="torch")
+        return jax.tree.map(lambda x: x + 1, batch), torch.utils._pytree.tree_map(lambda x: x + 2, batch)
+
+    (found,) = torch.utils.data.DataLoader([{"x": 1}], collate_fn=collate, num_workers=1)
+    assert [batch["x"].tolist() for batch in found] == [[2], [3]]

@@ -1,0 +1,72 @@
+"""Samples' containers, opened into one column for each key."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import Any
+
+from .._arrays.field import Field
+from .._rules import Drop, Rule
+from .._rules.base import ArrayRule
+from .._tree import RECORDS, children, is_array, kind_of
+from .classify import mismatch
+from .settings import Positions
+
+Columns = dict[Any, Sequence[Any]]
+Lacking = dict[Any, int]  # for each key that some sample lacks, the first such sample
+
+
+def container_of(field: Field, rule: Any) -> Any:
+    """A container of the kind that the batch gets."""
+    if not field.present:
+        return () if isinstance(rule, Positions) else {}
+    first = field.present[0]
+    kinds = {kind_of(cls) for cls in field.types}
+    if len(field.types) > 1 and kinds != {"mapping"} and not kinds <= {"tuple", "list"}:
+        raise mismatch(field, next(slot for slot in field.slots if type(field.values[slot]) is not type(first)))
+    if rule is not None:
+        fitting = {"tuple", "list", "named tuple"} if isinstance(rule, Positions) else {*RECORDS, "list"}
+        if not kinds <= fitting:
+            form = "tuple" if isinstance(rule, Positions) else "dict"
+            raise field.error(
+                field.slots[0],
+                f"found {type(first).__name__}, but its rules are a {form}.\n"
+                "Rules mirror the sample: a dict for a mapping, a tuple for a tuple, a lone rule for an array.",
+            )
+    return first if len(field.types) == 1 else {} if kinds == {"mapping"} else ()
+
+
+def columns_of(field: Field) -> tuple[Columns, Lacking]:
+    records = field.present if field.types == {dict} else list(map(children, field.present))
+    keys = list(records[0]) if records else []
+    if len(records) == len(field.values) and len(set(map(len, records))) == 1:
+        try:
+            if len(keys) > 1:
+                return dict(zip(keys, zip(*map(itemgetter(*keys), records), strict=True), strict=True)), {}
+            return {key: [record[key] for record in records] for key in keys}, {}
+        except KeyError:
+            pass
+    by_slot = dict(zip(field.slots, records, strict=True))
+    records = [by_slot.get(slot, {}) for slot in range(len(field.values))]
+    keys = list({key: None for record in records for key in record})
+    lacking = {key: next((at for at, record in enumerate(records) if key not in record), None) for key in keys}
+    columns: Columns = {key: [record.get(key) for record in records] for key in keys}
+    return columns, {key: slot for key, slot in lacking.items() if slot is not None}
+
+
+def require_optional(field: Field, slot: int, rule: Rule | None) -> None:
+    if rule is not None and rule.optional:
+        return
+    has = f", but sample {field.number(field.slots[0])} has it" if field.slots else ""
+    value: Any = next(iter(field.present), None)
+    if isinstance(rule, ArrayRule | Drop):
+        fix = "add optional=True to its rule"
+    elif kind_of(type(value)) == "number" or (is_array(value) and not value.ndim):
+        fix = f"write {field.fix('Stack(optional=True, mask=True)', '')}"
+        if field.path and type(field.path[-1]) is int:
+            fix += f". To pad a tuple of numbers: {field.site.spell(field.path[:-1], 'Pad()')}"
+    else:
+        numbers = is_array(value) or (isinstance(value, list) and all(kind_of(type(x)) == "number" for x in value))
+        fix = f"write {field.fix('Pad(optional=True)' if numbers else 'Keep(optional=True)', '')}"
+    raise field.error(slot, f"the field is missing{has}.\nIf it may be absent, {fix}.")
