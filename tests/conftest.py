@@ -42,7 +42,8 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_generate_tests(metafunc):
     routes = [route for name in covered(metafunc.config) for route in ROUTES.get(name, ())]
     if "example" in metafunc.fixturenames:
-        metafunc.parametrize("example", [it for name in covered(metafunc.config) for it in EXAMPLES.get(name, ())])
+        names = sorted({"numpy", *covered(metafunc.config)})
+        metafunc.parametrize("example", [example for name in names for example in EXAMPLES.get(name, ())])
     if "lib" in metafunc.fixturenames:
         assert routes, "--with must name an array library"
         metafunc.parametrize("lib", routes, indirect=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from .._arrays.functions import Ragged
@@ -155,32 +156,22 @@ class Opened:
             if isinstance(rule, Rule):
                 added[key] = {role: name for role, name in rule._keys(key).items() if name in fields}
         claimed = {name for keys in added.values() for name in keys.values()}
-        siblings = _Siblings(self, batch, path, rules, added, moved)
+        siblings = _Siblings(self, batch, fields, path, rules, added, moved)
         return Branch(batch, {key: siblings.node(key) for key in fields if key not in claimed})
 
 
+@dataclass
 class _Siblings:
     """The fields of one container, each opened when it, or one that follows it, is needed."""
 
-    def __init__(
-        self,
-        opened: Opened,
-        batch: Any,
-        path: Path,
-        rules: dict[Any, Any],
-        added: dict[Any, Any],
-        moved: dict[int, int],
-    ) -> None:
-        self.opened, self.batch, self.path, self.rules, self.added, self.moved = (
-            opened,
-            batch,
-            path,
-            rules,
-            added,
-            moved,
-        )
-        self.fields = children(batch)
-        self.nodes: dict[Any, Any] = {}
+    opened: Opened
+    batch: Any
+    fields: dict[Any, Any]
+    path: Path
+    rules: dict[Any, Any]
+    added: dict[Any, Any]
+    moved: dict[int, int]
+    nodes: dict[Any, Any] = field(default_factory=dict)
 
     def leader(self, key: Any) -> Rows:
         place = self.moved.get(key, key)
