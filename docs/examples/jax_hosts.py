@@ -24,11 +24,12 @@ def host(rank, address):
     # Every host takes the bucket of the longest sample anywhere, and the same number of rows.
     longest = multihost_utils.process_allgather(np.int32(max(len(sample["tokens"]) for sample in samples))).max()
     width = min(bucket for bucket in BUCKETS if bucket >= longest)
+    rows = 2 * jax.local_device_count()
     # int32 is checked here; JAX would wrap int64 without a word.
-    local = ck.collate(samples, {"tokens": ck.Pad(0, length=width, mask=True, dtype="int32")}, rows=2)
+    local = ck.collate(samples, {"tokens": ck.Pad(0, length=width, mask=True, dtype="int32")}, rows=rows)
     batch = jax.tree.map(lambda array: jax.make_array_from_process_local_data(sharding, array), local)
 
-    assert batch["tokens"].shape == (4, 8)
+    assert batch["tokens"].shape == (2 * rows, 8)
     assert jax.jit(lambda batch: batch["tokens_mask"].sum())(batch) == 12
     print(f"host {rank}: a global batch of {batch['tokens'].shape}")
 
