@@ -1,18 +1,18 @@
 """Samples into batches and back, on the library and device that the samples use."""
 
+from ._arrays.attention import segment_mask
 from ._arrays.functions import Padded, Ragged, concat, length_mask, pad, stack, unpad
 from ._backends.memory import release_memory
+from ._base.errors import CollateError
 from ._collator.collator import Collator, collate, split, unbatch
-from ._errors import CollateError
 from ._inspect.describe import describe
 from ._inspect.suggest import suggest
-from ._packing.attention import segment_mask
-from ._packing.pack import Pack
-from ._packing.plan import plan_packs
-from ._packing.sampler import TokenBatchSampler
+from ._planning.bins import plan_packs
+from ._planning.sampler import TokenBatchSampler
 from ._recipes.causal import CausalLM
 from ._recipes.masked import MaskedLM
 from ._recipes.mixing import CutMix, MixUp
+from ._recipes.pack import Pack
 from ._recipes.preference import Preference
 from ._recipes.seq2seq import Seq2Seq
 from ._recipes.time_major import TimeMajor, pack_time_major, unpack_time_major

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ._backends import cache_by_type, is_array_type
-from ._errors import MAX_DEPTH, TOO_DEEP, Attribute, CollateError
+from ._base.errors import MAX_DEPTH, TOO_DEEP, Attribute, CollateError
 
 Kind = Literal["array", "number", "list", "mapping", "named tuple", "dataclass", "tuple", "object"]
 

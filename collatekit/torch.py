@@ -11,15 +11,15 @@ import numpy as np
 import torch
 from torch.utils.data._utils import collate as _theirs  # where torch's docs tell users to register types
 
-from ._arrays.field import Field, Site, as_samples
-from ._arrays.reading import read
 from ._arrays.stacking import stack_column
-from ._backends.dtypes import name_of
-from ._backends.handover import hand_over
+from ._base.dtypes import name_of
+from ._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, locate
 from ._collator.classify import mismatch
 from ._collator.records import columns_of, require_optional
-from ._errors import MAX_DEPTH, TOO_DEEP, CollateError, locate
+from ._columns.field import Destination, Field, as_samples
+from ._columns.reading import read
 from ._tree import kind_of
+from ._workers.handover import hand_over
 
 __all__ = ["default_collate"]
 
@@ -36,7 +36,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
 
 def _collate(batch: Sequence[Any]) -> Any:
     samples = as_samples(batch)
-    return _field(Field(batch if isinstance(batch, tuple) else samples, Site("torch"), ()))
+    return _field(Field(batch if isinstance(batch, tuple) else samples, Destination("torch"), ()))
 
 
 def _field(field: Field) -> Any:
@@ -98,7 +98,7 @@ def _dtype(field: Field) -> str | None:
 
 
 def _child(field: Field, key: Any, values: Sequence[Any]) -> Field:
-    return Field(values, field.site, (*(field.path or ()), key))
+    return Field(values, field.destination, (*(field.path or ()), key))
 
 
 def _mapping(field: Field, first: Mapping[Any, Any]) -> Any:

@@ -119,14 +119,17 @@ def test_the_variable_forces_the_standard_route():
 
 
 LAYERS = [
-    "_errors",
-    "_value",
+    "_base",
     "_backends",
+    "_workers",
     "_tree",
+    "_columns",
     "_arrays",
+    "_views",
     "_rules",
+    "_batches",
     "_collator",
-    "_packing",
+    "_planning",
     "_recipes",
     "_inspect",
 ]
@@ -142,4 +145,4 @@ def test_imports_point_one_way(layer):
         frameworks = re.findall(
             r"^\s*(?:import|from) (torch|jax|cupy|array_api_compat)", path.read_text(), re.MULTILINE
         )
-        assert layer == "_backends" or not frameworks, path
+        assert layer in ("_backends", "_workers") or not frameworks, path

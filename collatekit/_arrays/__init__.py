@@ -1,1 +1,1 @@
-"""Layer 2, first half: reading a field's values as arrays, and stacking, padding and joining them."""
+"""Writing a column as an array: stacked, padded, joined or packed."""

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from .._backends import HOST, Array, library_of
-from .._backends.dtypes import info
-from .._errors import MAX_DEPTH, TOO_DEEP, CollateError
+from .._base.dtypes import info
+from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError
+from .._columns.casts import scalar_fits
+from .._columns.column import Column
+from .._columns.field import Destination, Field
+from .._columns.reading import read
 from .._tree import is_array
-from .casts import scalar_fits
-from .column import Column
-from .field import Field, Site
-from .reading import read
 
 _SCALARS = (int, float, complex, np.datetime64, np.timedelta64)
 
@@ -23,7 +23,7 @@ def is_scalar(fill: Any) -> bool:
     return isinstance(fill, _SCALARS)
 
 
-def settle_fill(fill: Any, depth: int = 0) -> Any:
+def normalize_fill(fill: Any, depth: int = 0) -> Any:
     """A fill as Python numbers in nested tuples, so that a rule holds no buffer and compares by value."""
     if isinstance(fill, np.datetime64 | np.timedelta64):
         return fill
@@ -32,7 +32,7 @@ def settle_fill(fill: Any, depth: int = 0) -> Any:
     if isinstance(fill, list | tuple):
         if depth > MAX_DEPTH:
             raise CollateError(f"the fill is {TOO_DEEP}")
-        return tuple(settle_fill(item, depth + 1) for item in fill)
+        return tuple(normalize_fill(item, depth + 1) for item in fill)
     if not is_scalar(fill):
         raise CollateError(f"fill must be a number or an array, but is {fill!r}.")
     return fill
@@ -70,10 +70,10 @@ def _date_fill(fill: Any, dtype: str) -> np.ndarray[Any, Any]:
 
 
 def apply_array_fill(column: Column, values: Array, real: Array, fill: Any) -> Array:
-    """`values` with the fill wherever `real`, a mask of `work.builder` that broadcasts, is False."""
-    work = column.work
+    """`values` with the fill wherever `real`, a mask of `compute.builder` that broadcasts, is False."""
+    compute = column.compute
     try:
-        filler = read(Field([fill], Site(column.home.name)), column.dtype)
+        filler = read(Field([fill], Destination(column.output.name)), column.dtype)
     except CollateError as error:
         raise CollateError(f"in the fill: {error._problem}") from None
     shape, block = filler.sample_shape(), tuple(values.shape)
@@ -82,7 +82,7 @@ def apply_array_fill(column: Column, values: Array, real: Array, fill: Any) -> A
             f"a fill of shape {tuple(shape)} does not broadcast over the padded batch {block}.\n"
             "Give it the trailing axes of a sample, with 1 on the padded ones."
         )
-    filler.move_to(work)
-    with work.scope():
-        real = work.adopt(real, work.builder, "bool")
-        return work.xp.where(real, values, work.reshape(filler.flatten(), shape))
+    filler.move_to(compute)
+    with compute.scope():
+        real = compute.adopt(real, compute.builder, "bool")
+        return compute.xp.where(real, values, compute.reshape(filler.flatten(), shape))

@@ -7,18 +7,19 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .._backends import HOST, Array, library_of
-from .._errors import CollateError, choice, integer
+from .._base.errors import CollateError
+from .._base.options import choice, integer
+from .._columns.column import Column
+from .._columns.field import MAX_BYTES, Destination, Field, as_samples
+from .._columns.reading import read
 from .._tree import is_array
-from .column import Column
-from .field import MAX_BYTES, Field, Site, as_samples
-from .fill import kind_of_fill, settle_fill
-from .held import Held, host_integers, sample_axes, windows
+from .batch_array import BatchArray, host_integers, sample_axes, windows
+from .fill import kind_of_fill, normalize_fill
 from .joining import Joining
 from .padding import plan_padding
-from .reading import read
 from .shortcuts import pad_rows
 from .stacking import stack_column
-from .width import PerAxis, Side, settle_axes, settle_spec
+from .width import PerAxis, Side, normalize_axes, normalize_spec
 
 
 class Padded(NamedTuple):
@@ -48,7 +49,7 @@ class Ragged(NamedTuple):
 
 
 def column_of(arrays: Iterable[Any], kind: str = "i", max_bytes: int = MAX_BYTES) -> Column:
-    field = Field(as_samples(arrays), Site(max_bytes=max_bytes))
+    field = Field(as_samples(arrays), Destination(max_bytes=max_bytes))
     field.require_all()
     return read(field, kind=kind)
 
@@ -63,7 +64,7 @@ def concat(arrays: Iterable[Any], *, axis: int = 0) -> Ragged:
     """Join samples along one of their axes. All other axes must agree."""
     column = column_of(arrays)
     plan = Joining(column, integer("axis", axis), len(column.field.values))
-    return Ragged(column.deliver(plan.join(column), None), column.home.integers(plan.offsets))
+    return Ragged(column.deliver(plan.join(column), None), column.output.integers(plan.offsets))
 
 
 def pad(
@@ -95,18 +96,18 @@ def pad(
         batch_first: If False, the values are `(L, B, ...)`. Mask and lengths stay batch-first.
         max_bytes: A larger batch is refused before it is allocated.
     """
-    spec = settle_spec(axis, side, length, max_length, multiple_of, buckets, truncate, batch_first)
+    spec = normalize_spec(axis, side, length, max_length, multiple_of, buckets, truncate, batch_first)
     arrays, max_bytes = as_samples(arrays), integer("max_bytes", max_bytes, 0)
     if batch_first and (padded := pad_rows(arrays, fill, spec, max_bytes)):
         return Padded(*padded)
     if not is_array(fill) or library_of(fill) is HOST:  # another library's array may carry a gradient
-        fill = settle_fill(fill)
+        fill = normalize_fill(fill)
     column = column_of(arrays, kind_of_fill(fill), max_bytes)
     axes, plan = plan_padding(column, spec, len(column.field.values))
     values = plan.values(column, axes, fill, masked=True)
     if not batch_first:
-        values = column.work.move_axis(values, 0, 1)
-    return Padded(column.deliver(values), plan.mask(column.field, column.home), plan.lengths(column.home))
+        values = column.compute.move_axis(values, 0, 1)
+    return Padded(column.deliver(values), plan.mask(column.field, column.output), plan.lengths(column.output))
 
 
 def unpad(
@@ -119,8 +120,8 @@ def unpad(
 ) -> list[Array]:
     """The samples of a padded batch, possibly as views. The options are those that `pad` was given."""
     choice("side", side, "right", "left")
-    held = Held(values if is_array(values) else stack(values))
-    axes = sample_axes(settle_axes(axis, batch_first), held.shape)
+    held = BatchArray(values if is_array(values) else stack(values))
+    axes = sample_axes(normalize_axes(axis, batch_first), held.shape)
     rows = held.shape[0 if batch_first else 1]
     sizes = host_integers(lengths, "lengths")
     expected = (rows, len(axes)) if isinstance(axis, tuple | list) else (rows,)
@@ -138,17 +139,17 @@ def length_mask(lengths: Any, length: int, *, side: Side = "right") -> Array:
     """
     choice("side", side, "right", "left")
     length = integer("length", length, 0)
-    held = Held(lengths if is_array(lengths) else host_integers(lengths, "lengths"))
-    work = held.work
-    Field([], Site()).spend(math.prod(held.shape) * length, None)
+    held = BatchArray(lengths if is_array(lengths) else host_integers(lengths, "lengths"))
+    compute = held.compute
+    Field([], Destination()).spend(math.prod(held.shape) * length, None)
     if not held.dtype.startswith(("int", "uint")):
         raise CollateError(f"lengths must be integers, but found {held.dtype}.")
-    if work.can_read(held.array):
+    if compute.can_read(held.array):
         sizes = host_integers(held.array, "lengths").reshape(-1, 1)
         if sizes.size and sizes.max() > length:
             windows(sizes, (0,), (length,), False)
-        builder = held.home.builder
+        builder = held.output.builder
         mask = builder.reshape(builder.mask(sizes, (length,), side == "left"), (*held.shape, length))
-        return held.home.adopt(mask, builder, "bool")
-    places, sizes = work.arange(length), work.astype(held.array, work.default_dtype("i"))[..., None]
+        return held.output.adopt(mask, builder, "bool")
+    places, sizes = compute.arange(length), compute.astype(held.array, compute.default_dtype("i"))[..., None]
     return places >= length - sizes if side == "left" else places < sizes

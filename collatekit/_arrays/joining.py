@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array, Backend
-from .._backends.dtypes import info
-from .._backends.layout import Ints, offsets_of
-from .column import Column
+from .._base.dtypes import info
+from .._base.offsets import Ints, offsets_of
+from .._columns.column import Column
 from .padding import arrange
 from .width import FREE, Width
 
@@ -33,44 +33,44 @@ class Joining:
         self.width = width.fit(self.total + spare)
 
     def join(self, column: Column) -> Array:
-        """The samples joined on the column's `work`, without filler."""
+        """The samples joined on the column's `compute`, without filler."""
         shape = list(column.sample_shape())
         shape[self.axis] = self.width
         column.field.spend(math.prod(shape) * info(column.dtype).itemsize, int(self.lengths.argmax()))
         shape[self.axis] = self.total
         column.stage()
         if column.parts is None and not (self.axis and column.shapes):
-            return column.work.reshape(column.flat, tuple(shape))
-        return column.work.concat(column.arrays(), self.axis)
+            return column.compute.reshape(column.flat, tuple(shape))
+        return column.compute.concat(column.arrays(), self.axis)
 
     def fill_up(self, column: Column, joined: Array, fill: Any) -> Array:
         """What `join` gave, with its filler, at home."""
         if self.width > self.total:
-            whole = Column(column.field, column.work, column.home, column.dtype, [joined.shape], [0], [joined])
+            whole = Column(column.field, column.compute, column.output, column.dtype, [joined.shape], [0], [joined])
             shape = (*joined.shape[: self.axis], self.width, *joined.shape[self.axis + 1 :])
             block = arrange(whole, np.array([[self.total]]), (self.axis,), shape, False, fill).values
-            joined = column.work.reshape(block, shape)
+            joined = column.compute.reshape(block, shape)
         return column.deliver(joined, None)
 
-    def sample_index(self, home: Backend) -> Array:
+    def sample_index(self, output: Backend) -> Array:
         counts = np.append(self.lengths, self.width - self.total)
-        return home.integers(np.repeat(np.arange(len(counts)), counts))
+        return output.integers(np.repeat(np.arange(len(counts)), counts))
 
-    def mask(self, home: Backend) -> Array:
-        return home.from_host(np.arange(self.width) < self.total)
+    def mask(self, output: Backend) -> Array:
+        return output.from_host(np.arange(self.width) < self.total)
 
 
-def first_stray(work: Backend, indices: Array, axis: int, limits: Ints) -> tuple[int, int] | None:
+def first_stray(compute: Backend, indices: Array, axis: int, limits: Ints) -> tuple[int, int] | None:
     """The position along the axis, and the value, of the first index outside 0 to that position's limit."""
-    if not work.has_values:
+    if not compute.has_values:
         return None
-    if work.accelerator:  # one answer leaves the device, unless there is an index to name
-        with work.scope():
-            signed = work.astype(indices, "int64")
-            outside = (signed < 0) | (signed >= _along(work, limits, axis, indices.ndim))
-            if not work.to_host(work.xp.any(outside)):
+    if compute.accelerator:  # one answer leaves the device, unless there is an index to name
+        with compute.scope():
+            signed = compute.astype(indices, "int64")
+            outside = (signed < 0) | (signed >= _along(compute, limits, axis, indices.ndim))
+            if not compute.to_host(compute.xp.any(outside)):
                 return None
-    values = np.moveaxis(work.to_host(indices), axis, -1)
+    values = np.moveaxis(compute.to_host(indices), axis, -1)
     stray = np.argwhere((values < 0) | (values >= limits))
     if not len(stray):
         return None
@@ -78,12 +78,12 @@ def first_stray(work: Backend, indices: Array, axis: int, limits: Ints) -> tuple
     return int(first[-1]), int(values[first])
 
 
-def shift_indices(work: Backend, indices: Array, axis: int, shifts: Ints) -> Array:
+def shift_indices(compute: Backend, indices: Array, axis: int, shifts: Ints) -> Array:
     """Add a shift for each position along the axis. The sum is taken signed, where every library has it."""
-    with work.scope():
-        shifted = work.astype(indices, work.default_dtype("i")) + _along(work, shifts, axis, indices.ndim)
-    return work.astype(shifted, work.dtype_name(indices.dtype))
+    with compute.scope():
+        shifted = compute.astype(indices, compute.default_dtype("i")) + _along(compute, shifts, axis, indices.ndim)
+    return compute.astype(shifted, compute.dtype_name(indices.dtype))
 
 
-def _along(work: Backend, values: Ints, axis: int, ndim: int) -> Array:
-    return work.integers(values.reshape(-1, *[1] * (ndim - axis - 1)))
+def _along(compute: Backend, values: Ints, axis: int, ndim: int) -> Array:
+    return compute.integers(values.reshape(-1, *[1] * (ndim - axis - 1)))

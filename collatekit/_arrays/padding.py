@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array, Backend, Layout, Written
-from .._backends.dtypes import info
-from .._backends.layout import Ints, Shape, offsets_of, runs
-from .._errors import CollateError
-from .column import Column
-from .field import Field
+from .._base.dtypes import info
+from .._base.errors import CollateError
+from .._base.offsets import Ints, Shape, offsets_of, runs
+from .._columns.column import Column
+from .._columns.field import Field
 from .fill import apply_array_fill, is_scalar, scalar_fill
 from .width import PadSpec, Side, Width
 
@@ -41,7 +41,7 @@ class Padding:
         self.widths = tuple(widths)
 
     def values(self, column: Column, axes: Shape, fill: Any, masked: bool = False) -> Array:
-        """The padded block, on the column's `work`. If `masked`, a kernel makes `mask` and `lengths` with it."""
+        """The padded block, on the column's `compute`. If `masked`, a kernel makes `mask` and `lengths` with it."""
         shape = list(column.sample_shape())
         for axis, width in zip(axes, self.widths, strict=True):
             shape[axis] = width
@@ -50,27 +50,27 @@ class Padding:
             crop(column, axes, self.full, self.kept, self.spec.truncate)
         masked = masked and column.field.fits(len(self.kept) * math.prod(self.widths))
         written = arrange(column, self.kept, axes, tuple(shape), self.spec.left, fill, masked)
-        if masked and column.work is column.home:
+        if masked and column.compute is column.output:
             self._written = written._replace(values=None)
         return written.values
 
-    def mask(self, field: Field, home: Backend, dtype: str = "bool", lead: Shape | None = None) -> Array:
+    def mask(self, field: Field, output: Backend, dtype: str = "bool", lead: Shape | None = None) -> Array:
         """The mask at home. `lead` unfolds the rows into several axes."""
-        dtype = home.admit(dtype)
+        dtype = output.resolve_dtype(dtype)
         self._spend(field, math.prod(self.widths) * info(dtype).itemsize)
-        builder, mask = home.builder, self._written.mask
+        builder, mask = output.builder, self._written.mask
         if mask is None:
             mask = builder.mask(self.kept, self.widths, self.spec.left)
         if lead:
             mask = builder.reshape(mask, (*lead, *self.widths))
-        return home.adopt(mask if dtype == "bool" else builder.astype(mask, dtype), builder, dtype, 0)
+        return output.adopt(mask if dtype == "bool" else builder.astype(mask, dtype), builder, dtype, 0)
 
-    def lengths(self, home: Backend, lead: Shape | None = None) -> Array:
+    def lengths(self, output: Backend, lead: Shape | None = None) -> Array:
         last = (len(self.widths),) if self.spec.several else ()
         shape = (*(lead or (len(self.kept),)), *last)
         if self._written.lengths is not None:
-            return home.reshape(self._written.lengths, shape)
-        return home.integers(self.kept.reshape(shape), 0)
+            return output.reshape(self._written.lengths, shape)
+        return output.integers(self.kept.reshape(shape), 0)
 
     def _spend(self, field: Field, row_bytes: int) -> None:
         nbytes = row_bytes * len(self.kept)
@@ -117,13 +117,13 @@ def crop(column: Column, axes: Shape, full: Ints, kept: Ints, end: Side | None) 
     slots = list(column.slots)
     full, kept = full[slots], kept[slots]
     starts = full - kept if end == "left" else np.zeros_like(kept)
-    work, shapes = column.work, list(column.shapes)
+    compute, shapes = column.compute, list(column.shapes)
     if column.parts is None and axes == (0,):
         inner = tuple(shapes[0][1:])
         offsets = offsets_of(full[:, 0])
-        index = work.integers(runs(offsets[:-1] + starts[:, 0], kept[:, 0]))
-        cells = work.take(work.reshape(column.flat, (int(offsets[-1]), math.prod(inner))), index)
-        column.flat = work.reshape(cells, (math.prod(cells.shape),))
+        index = compute.integers(runs(offsets[:-1] + starts[:, 0], kept[:, 0]))
+        cells = compute.take(compute.reshape(column.flat, (int(offsets[-1]), math.prod(inner))), index)
+        column.flat = compute.reshape(cells, (math.prod(cells.shape),))
         column.shapes = [(size, *inner) for size in kept[:, 0].tolist()]
         return
     parts = list(column.arrays())
@@ -131,7 +131,7 @@ def crop(column: Column, axes: Shape, full: Ints, kept: Ints, end: Side | None) 
         window = [slice(None)] * (axes[-1] + 1)
         for axis, start, size in zip(axes, starts[at].tolist(), kept[at].tolist(), strict=True):
             window[axis] = slice(start, start + size)
-        parts[at] = work.slice(parts[at], tuple(window))
+        parts[at] = compute.slice(parts[at], tuple(window))
         shapes[at] = parts[at].shape
     column.parts, column.shapes = parts, shapes
 
@@ -153,17 +153,19 @@ def arrange(
         scalar_fill(fill if plain else 0, column.dtype),
     )
     column.stage()
-    work, parts, flat = column.work, column.parts, column.flat
-    written = work.pad_at_once(parts or [flat], layout, not parts, masked)
+    compute, parts, flat = column.compute, column.parts, column.flat
+    written = compute.pad_at_once(parts or [flat], layout, not parts, masked)
     if written is None:
-        written = Written(work.pad(parts, layout) if parts else work.spread(flat, layout))
+        written = Written(compute.pad(parts, layout) if parts else compute.spread(flat, layout))
     if plain:
         return written
     if written.mask is not None:
         real = written.mask
     elif axes:
-        real = work.builder.mask(lengths, tuple(shape[axis] for axis in axes), left)
+        real = compute.builder.mask(lengths, tuple(shape[axis] for axis in axes), left)
     else:
-        real = work.builder.from_host(layout.table()[:, 0] > 0)
+        real = compute.builder.from_host(layout.table()[:, 0] > 0)
     spread = (len(lengths), *[size if axis in axes else 1 for axis, size in enumerate(shape)])
-    return written._replace(values=apply_array_fill(column, written.values, work.builder.reshape(real, spread), fill))
+    return written._replace(
+        values=apply_array_fill(column, written.values, compute.builder.reshape(real, spread), fill)
+    )

@@ -16,7 +16,7 @@ import numpy as np
 
 from .._backends import HOST, Array, Layout, is_array_type, library_of
 from .._backends.memory import LARGE
-from .field import Site
+from .._columns.field import Destination
 from .fill import scalar_fill
 from .width import PadSpec
 
@@ -25,16 +25,16 @@ _FORMATS = {"int64": "q", "int32": "i", "float64": "d", "float32": "f"}
 _COMMON = {np.dtype(name): name for name in (*_FORMATS, "bool", "uint8", "int16", "uint16", "float16")}
 
 
-def stack_plain(values: Sequence[Any], cls: type, site: Site) -> Array:
+def stack_plain(values: Sequence[Any], cls: type, destination: Destination) -> Array:
     """Stack values whose one type is among `PLAIN_TYPES`."""
     first = values[0]
     if not HOST.tuned:
         return None
     try:
-        home = site.home(HOST if cls is np.ndarray else None)
+        output = destination.output(HOST if cls is np.ndarray else None)
         if cls is np.ndarray:
             name, dtype, shape = _COMMON[first.dtype], first.dtype, first.shape
-            if first.nbytes * len(values) >= LARGE or (home is not HOST and home.admit(name) != name):
+            if first.nbytes * len(values) >= LARGE or (output is not HOST and output.resolve_dtype(name) != name):
                 return None
             if not all([value.dtype == dtype and value.shape == shape for value in values]):
                 return None
@@ -42,10 +42,10 @@ def stack_plain(values: Sequence[Any], cls: type, site: Site) -> Array:
         elif cls is bool:
             stacked = np.array(values)
         else:
-            name = home.default_dtype("i" if cls is int else "f")
+            name = output.default_dtype("i" if cls is int else "f")
             stacked = np.empty(len(values), name)
             struct.pack_into(f"={len(values)}{_FORMATS[name]}", stacked.data, 0, *values)  # refuses overflow
-        return home.from_host(stacked, 0) if site.take(stacked.nbytes) else None
+        return output.from_host(stacked, 0) if destination.take(stacked.nbytes) else None
     except (KeyError, TypeError, ValueError, OverflowError, struct.error):
         return None
 
@@ -55,8 +55,8 @@ def pad_rows(rows: Sequence[Any], fill: Any, spec: PadSpec, max_bytes: int) -> t
     cls, *others = set(map(type, rows))
     if others or type(fill) not in (int, float) or spec.axes != (0,) or spec.several or not HOST.tuned:
         return None
-    home = library_of(rows[0]) if is_array_type(cls) else HOST
-    views = rows if cls is np.ndarray else home.plain_views(rows)
+    output = library_of(rows[0]) if is_array_type(cls) else HOST
+    views = rows if cls is np.ndarray else output.plain_views(rows)
     if views is None or views[0].dtype not in _COMMON or not views[0].ndim:
         return None
     dtype, ndim, inner = views[0].dtype, views[0].ndim, views[0].shape[1:]
@@ -73,4 +73,4 @@ def pad_rows(rows: Sequence[Any], fill: Any, spec: PadSpec, max_bytes: int) -> t
         return None
     layout = Layout(lengths, (0,), (width, *inner), range(len(rows)), spec.left, name, scalar_fill(fill, name))
     mask = HOST.mask(lengths, (width,), spec.left)
-    return home.pad_viewed(rows, views, layout), home.from_host(mask), home.from_host(lengths.ravel())
+    return output.pad_viewed(rows, views, layout), output.from_host(mask), output.from_host(lengths.ravel())

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array
-from .._backends.dtypes import info
-from .._backends.layout import Shape
-from .column import Column
+from .._base.dtypes import info
+from .._base.offsets import Shape
+from .._columns.column import Column
 from .padding import arrange
 
 
@@ -31,9 +31,9 @@ def stack_column(column: Column, rows: int, axis: int = 0, fill: Any = 0) -> Arr
     else:
         column.stage()
         parts = column.parts
-        values = column.work.reshape(column.flat, (rows, *shape)) if parts is None else column.work.stack(parts)
+        values = column.compute.reshape(column.flat, (rows, *shape)) if parts is None else column.compute.stack(parts)
     axis %= len(shape) + 1
-    return column.deliver(column.work.move_axis(values, 0, axis) if axis else values, axis)
+    return column.deliver(column.compute.move_axis(values, 0, axis) if axis else values, axis)
 
 
 def _how_to_pad(column: Column) -> str:

@@ -6,7 +6,8 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from .._errors import CollateError, choice, integer
+from .._base.errors import CollateError
+from .._base.options import choice, integer
 
 Side = Literal["left", "right"]
 PerAxis = int | Sequence[int | None] | None
@@ -43,7 +44,7 @@ class Width(NamedTuple):
 FREE = Width()
 
 
-def settle_width(length: Any = None, max_length: Any = None, multiple_of: Any = None, buckets: Any = None) -> Width:
+def normalize_width(length: Any = None, max_length: Any = None, multiple_of: Any = None, buckets: Any = None) -> Width:
     if length is max_length is multiple_of is buckets is None:
         return FREE
     length = None if length is None else integer("length", length, 0)
@@ -81,7 +82,7 @@ class PadSpec(NamedTuple):
 _PLAIN = PadSpec()
 
 
-def settle_axes(axis: Any, batch_first: bool = True) -> tuple[int, ...]:
+def normalize_axes(axis: Any, batch_first: bool = True) -> tuple[int, ...]:
     several = isinstance(axis, tuple | list)
     axes = tuple(integer("axis", each) for each in axis) if several else (integer("axis", axis),)
     if not axes or len(set(axes)) < len(axes):
@@ -91,7 +92,7 @@ def settle_axes(axis: Any, batch_first: bool = True) -> tuple[int, ...]:
     return axes
 
 
-def settle_spec(
+def normalize_spec(
     axis: Any = 0,
     side: Any = "right",
     length: Any = None,
@@ -104,16 +105,16 @@ def settle_spec(
     free = length is max_length is multiple_of is buckets is truncate is None
     if free and type(axis) is int and axis == 0 and side == "right":
         return _PLAIN
-    axes, several = settle_axes(axis, batch_first), isinstance(axis, tuple | list)
+    axes, several = normalize_axes(axis, batch_first), isinstance(axis, tuple | list)
     choice("side", side, "right", "left")
     choice("truncate", truncate, "right", "left", None)
     if not several:
-        return PadSpec(axes, (settle_width(length, max_length, multiple_of, buckets),), side == "left", truncate)
+        return PadSpec(axes, (normalize_width(length, max_length, multiple_of, buckets),), side == "left", truncate)
     options = []
     for name, value in (("length", length), ("max_length", max_length), ("multiple_of", multiple_of)):
         each = value if isinstance(value, tuple | list) else [value] * len(axes)
         if len(each) != len(axes):
             raise CollateError(f"{name} must be one value or one for each of {len(axes)} axes, but is {value!r}.")
         options.append(each)
-    widths = tuple(settle_width(*each, buckets) for each in zip(*options, strict=True))  # type: ignore[call-arg]
+    widths = tuple(normalize_width(*each, buckets) for each in zip(*options, strict=True))  # type: ignore[call-arg]
     return PadSpec(axes, widths, side == "left", truncate, several=True)

@@ -1,8 +1,8 @@
-"""Layer 1: the few primitives that touch arrays. Only this layer names a framework."""
+"""The few primitives that touch arrays. Only this layer names a framework."""
 
 from .layout import Layout
 from .numpy import HOST
-from .registry import backend_named, cache_by_type, is_array_type, library_of, settle_destination
+from .registry import backend_named, cache_by_type, is_array_type, library_of, normalize_destination
 from .standard import Array, Backend, Written
 
 __all__ = [
@@ -15,5 +15,5 @@ __all__ = [
     "cache_by_type",
     "is_array_type",
     "library_of",
-    "settle_destination",
+    "normalize_destination",
 ]

@@ -12,7 +12,7 @@ import cupy
 import cupyx
 import numpy as np
 
-from .._errors import CollateError
+from .._base.errors import CollateError
 from . import forks, kernel
 from .layout import Layout
 from .numpy import HOST
@@ -43,7 +43,7 @@ class CuPy(Backend):
     def default_dtype(self, kind: str) -> str:
         return HOST.default_dtype(kind)
 
-    def admit(self, name: str) -> str:
+    def resolve_dtype(self, name: str) -> str:
         if name == "bfloat16" and HOST.storage(name).name == name:  # CuPy takes it from ml_dtypes, as NumPy does
             return name
         if not hasattr(self.xp, name):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from .._errors import CollateError
+from .._base.errors import CollateError
 
 _running: set[str] = set()
 _inherited: set[str] = set()

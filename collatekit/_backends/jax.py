@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
-from .._errors import CollateError
-from . import dtypes
+from .._base import dtypes
+from .._base.errors import CollateError
 from .numpy import HOST
 from .standard import Array, Backend
 
@@ -81,9 +81,9 @@ class Jax(Backend):
         return HOST, [np.asarray(array) for array in arrays]
 
     def default_dtype(self, kind: str) -> str:
-        return self.admit(_WIDEST[kind])
+        return self.resolve_dtype(_WIDEST[kind])
 
-    def admit(self, name: str) -> str:
+    def resolve_dtype(self, name: str) -> str:
         if dtypes.info(name).kind in "Mm" or not hasattr(jnp, name):
             raise self.lacks(name)
         return self.dtype_name(jax.dtypes.canonicalize_dtype(np.dtype(name)))

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .layout import Ints, Layout, Shape, offsets_of
+from .._base.offsets import Ints, Shape, offsets_of
+from .layout import Layout
 
 ENABLED = os.environ.get("COLLATEKIT_KERNEL", "0") not in ("", "0")
 STANDARD = "c++17"

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-Ints = np.ndarray[Any, np.dtype[np.int64]]
-Shape = tuple[int, ...]
+from .._base.offsets import Ints, Shape
 
 
 class Layout(NamedTuple):
@@ -42,18 +41,3 @@ class Layout(NamedTuple):
         slots = np.asarray(self.slots, np.int64)
         table[slots, 0] = table[slots, 1:].prod(axis=1)
         return table
-
-
-def offsets_of(lengths: Ints) -> Ints:
-    """Where each run starts, and then where the last ends."""
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
-
-
-def runs(starts: Any, lengths: Ints) -> Ints:
-    """`start, start + 1, ...` for each run, joined. With a start of 0 these are positions."""
-    offsets = offsets_of(lengths)
-    index = np.repeat(starts - offsets[:-1], lengths)
-    index += np.arange(offsets[-1])
-    return index

@@ -9,9 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._errors import CollateError
+from .._base.errors import CollateError
+from .._base.offsets import Ints, Shape
 from . import memory
-from .layout import Ints, Layout, Shape
+from .layout import Layout
 from .standard import Array, Backend
 
 _DEFAULTS = {"i": "int64", "f": "float64", "c": "complex128"}
@@ -40,7 +41,7 @@ class NumPy(Backend):
     def default_dtype(self, kind: str) -> str:
         return _DEFAULTS[kind]
 
-    def admit(self, name: str) -> str:
+    def resolve_dtype(self, name: str) -> str:
         if self.dtype_name(self.storage(name)) != name:
             raise CollateError(f"NumPy has no dtype {name}.\nImport ml_dtypes, or give the rule a dtype=.")
         return name

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._errors import CollateError
+from .._base.errors import CollateError
 from . import forks
 from .numpy import HOST
 from .standard import Array, Backend
@@ -72,7 +72,7 @@ def _load(name: Any) -> Backend:
     return Backend(getattr(xp, "__name__", str(xp)), xp, xp.asarray(0).device)
 
 
-def settle_destination(backend: Any, device: Any) -> tuple[Any, Any]:
+def normalize_destination(backend: Any, device: Any) -> tuple[Any, Any]:
     """The options `backend` and `device` in a form that pickles. No framework is imported or started."""
     if isinstance(backend, ModuleType):
         name = backend.__name__.removeprefix("array_api_compat.")

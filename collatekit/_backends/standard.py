@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .._errors import CollateError
-from . import dtypes
-from .layout import Ints, Layout, Shape, offsets_of
+from .._base import dtypes
+from .._base.errors import CollateError
+from .._base.offsets import Ints, Shape, offsets_of
+from .layout import Layout
 
 Array = Any
 
@@ -109,7 +110,7 @@ class Backend:
         defaults = self.xp.__array_namespace_info__().default_dtypes(device=self.device)
         return self.dtype_name(defaults[_KINDS[kind]])
 
-    def admit(self, name: str) -> str:
+    def resolve_dtype(self, name: str) -> str:
         """The dtype that data of this dtype takes here."""
         if name in self.xp.__array_namespace_info__().dtypes(device=self.device):
             return name

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch.autograd.forward_ad import unpack_dual
 
-from .._errors import CollateError
+from .._base.errors import CollateError
+from .._base.offsets import Shape
 from . import forks, kernel, memory, torch_kernel
-from .layout import Layout, Shape
+from .layout import Layout
 from .numpy import HOST, write_padded
 from .standard import Array, Backend, Written
 
@@ -77,7 +78,7 @@ class Torch(Backend):
         real = self.dtype_name(torch.get_default_dtype())
         return real if kind == "f" else "complex128" if real == "float64" else "complex64"
 
-    def admit(self, name: str) -> str:
+    def resolve_dtype(self, name: str) -> str:
         if not hasattr(torch, name):
             raise self.lacks(name)
         return name

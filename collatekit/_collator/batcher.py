@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from .._arrays.field import Field, Site
-from .._backends import settle_destination
-from .._backends.handover import hand_over
-from .._errors import CollateError, Path, integer
-from .._value import Value
-from .columns import read_columns, rows_of
-from .parts import choose_groups, place
+from .._backends import normalize_destination
+from .._base.errors import CollateError, Path
+from .._base.options import integer
+from .._base.value import Value
+from .._batches.parts import choose_groups, place
+from .._columns.field import Destination, Field
+from .._workers.handover import hand_over
+from .tables import read_columns, rows_of
 
 
 class Cuttable(Protocol):
@@ -35,9 +36,9 @@ class Batcher(Value):
     rows: int | None = None
 
     def __post_init__(self) -> None:
-        backend, device = settle_destination(self.backend, self.device)
+        backend, device = normalize_destination(self.backend, self.device)
         self._set(backend=backend, device=device, rows=None if self.rows is None else integer("rows", self.rows, 1))
-        Field([], Site()).spend(8 * (self.rows or 0), None)  # the plan alone takes this
+        Field([], Destination()).spend(8 * (self.rows or 0), None)  # the plan alone takes this
 
     def _collate(self, samples: Any) -> Any:
         raise NotImplementedError

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.field import Field
-from .._arrays.numbers import LISTS, Numbers, scan, unfold
-from .._arrays.reading import refuse_unfaithful
-from .._errors import CollateError
+from .._base.errors import CollateError
+from .._columns.field import Field
+from .._columns.numbers import LISTS, Numbers, scan, unfold
+from .._columns.reading import refuse_unfaithful
 from .._rules import Keep, Rule, Stack
+from .._rules.settings import Settings
 from .._tree import RECORDS, is_array, kind_of
-from .settings import Settings
 
 STACK, KEEP = Stack(), Keep()
 _NUMBERS, _OBJECTS, _RECORD, _EMPTY = "array data", "an object or text", "a record", "an empty list"

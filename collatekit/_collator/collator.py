@@ -9,13 +9,14 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from .._arrays.field import MAX_BYTES, Field, Site, as_samples
-from .._arrays.held import Held
-from .._errors import CollateError, Path, choice, integer
-from .._rules.rows import Stacked
-from .batch import Opened
+from .._arrays.batch_array import BatchArray
+from .._base.errors import CollateError, Path
+from .._base.options import choice, integer
+from .._batches.opening import Opened
+from .._columns.field import MAX_BYTES, Destination, Field, as_samples
+from .._rules.settings import Settings, as_rules, check_rule, freeze_rules
+from .._views.field import Stacked
 from .batcher import Batcher, Cuttable
-from .settings import Settings, as_rules, check_rule, freeze_rules
 from .walk import Record, Walk, build
 
 _SPLIT_OPTIONS = ("size", "groups", "even", "trim", "like", "devices")
@@ -72,16 +73,16 @@ class Collator(Batcher):
         if self.skip_none:
             numbers = [at for at, sample in enumerate(samples) if sample is not None]
             samples = as_samples([samples[at] for at in numbers])
-        site = Site(self.backend, self.device, self.max_bytes)
+        destination = Destination(self.backend, self.device, self.max_bytes)
         settings = self._settings
         walk = Walk(settings, count_rows(len(samples), self.rows))
-        root = walk.node(Field(samples, site, (), numbers), settings.rules)
-        site.follow(walk.arrays)
+        root = walk.node(Field(samples, destination, (), numbers), settings.rules)
+        destination.follow(walk.arrays)
         if self.rows is None:
             return build(root)
         if not isinstance(root, Record) or not isinstance(root.like, Mapping):
             raise CollateError("rows= adds a row mask, which needs a mapping.\nMake the samples dicts.")
-        return add_row_mask(root.build(), self.row_mask, len(samples), self.rows, site)
+        return add_row_mask(root.build(), self.row_mask, len(samples), self.rows, destination)
 
     def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> Cuttable:
         return OpenedRows(batch, self._settings, like, None if self.rows is None else self.row_mask)
@@ -93,10 +94,10 @@ def count_rows(samples: int, rows: int | None) -> int:
     return rows or samples
 
 
-def add_row_mask(batch: Any, key: str, samples: int, rows: int, site: Site) -> Any:
+def add_row_mask(batch: Any, key: str, samples: int, rows: int, destination: Destination) -> Any:
     if key in batch:
         raise CollateError("the row mask would take this field's key.\nRename one of them.", path=(key,))
-    batch[key] = site.home().from_host(np.arange(rows) < samples, 0)
+    batch[key] = destination.output().from_host(np.arange(rows) < samples, 0)
     return batch
 
 
@@ -119,7 +120,7 @@ class OpenedRows(Opened):
     def real_rows(self) -> Sequence[int]:
         if self._row_mask is None:
             return range(self.count)
-        return np.flatnonzero(Held(self._batch[self._row_mask]).host()).tolist()
+        return np.flatnonzero(BatchArray(self._batch[self._row_mask]).host()).tolist()
 
     def real(self) -> dict[Path, Any]:
         if self._row_mask is None:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
-from .._arrays.field import Field
+from .._columns.field import Field
 from .._rules import Drop, Rule
 from .._rules.base import ArrayRule
+from .._rules.settings import Positions
 from .._tree import RECORDS, children, is_array, kind_of
 from .classify import mismatch
-from .settings import Positions
 
 Columns = dict[Any, Sequence[Any]]
 Lacking = dict[Any, int]  # for each key that some sample lacks, the first such sample
@@ -65,7 +65,7 @@ def require_optional(field: Field, slot: int, rule: Rule | None) -> None:
     elif kind_of(type(value)) == "number" or (is_array(value) and not value.ndim):
         fix = f"write {field.fix('Stack(optional=True, mask=True)', '')}"
         if field.path and type(field.path[-1]) is int:
-            fix += f". To pad a tuple of numbers: {field.site.spell(field.path[:-1], 'Pad()')}"
+            fix += f". To pad a tuple of numbers: {field.destination.spell(field.path[:-1], 'Pad()')}"
     else:
         numbers = is_array(value) or (isinstance(value, list) and all(kind_of(type(x)) == "number" for x in value))
         fix = f"write {field.fix('Pad(optional=True)' if numbers else 'Keep(optional=True)', '')}"

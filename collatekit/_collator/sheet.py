@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.column import Column
-from .._arrays.field import Field, Site
 from .._arrays.fill import is_scalar
 from .._arrays.padding import require_lengths
-from .._arrays.reading import read
-from .._backends.dtypes import info
-from .._backends.layout import offsets_of, runs
-from .._errors import CollateError, located, spell_rule
+from .._base.dtypes import info
+from .._base.errors import CollateError, located, spell_rule
+from .._base.offsets import offsets_of, runs
+from .._columns.column import Column
+from .._columns.field import Destination, Field
+from .._columns.reading import read
 from .._rules import Pad
+from .._rules.settings import Settings
 from .._tree import kind_of
 from .classify import mismatch
 from .records import columns_of, require_optional
-from .settings import Settings
 from .tracks import Track
 from .walk import Walk
 
@@ -30,7 +30,7 @@ class Sheet:
     def __init__(
         self,
         samples: Sequence[Any],
-        site: Site,
+        destination: Destination,
         own: Collection[Any],
         rules: Mapping[Any, Any],
         rows: int,
@@ -38,8 +38,8 @@ class Sheet:
         numbers: Sequence[int] | None = None,
     ) -> None:
         """A sample that is no mapping is the value of the key `bare`."""
-        self.site, self.count = site, len(samples)
-        self._root = root = Field(samples, site, (), numbers)
+        self.destination, self.count = destination, len(samples)
+        self._root = root = Field(samples, destination, (), numbers)
         if len(root.present) < len(samples):
             slot = next(at for at, each in enumerate(samples) if each is None)
             raise root.error(slot, "found None, but expected a sample.\nLeave it out.")
@@ -51,11 +51,11 @@ class Sheet:
             raise root.error(0, f"found {type(samples[0]).__name__}, but expected a mapping with {list(own)[:3]}.")
         columns, lacking = columns_of(root) if mappings == {True} else ({bare: samples}, {})
         self.keys, self._lacking = list(columns), lacking
-        self._own = {key: Field(columns.pop(key), site, (key,), numbers) for key in own if key in columns}
-        site.spell = lambda path, rule: _spell(path, rule, bare)
+        self._own = {key: Field(columns.pop(key), destination, (key,), numbers) for key in own if key in columns}
+        destination.spell = lambda path, rule: _spell(path, rule, bare)
         walk = Walk(Settings(), rows)
         self._others = walk.record(root, {}, columns, lacking, {k: v for k, v in rules.items() if k not in own})
-        site.follow([*self._own.values(), *walk.arrays])
+        destination.follow([*self._own.values(), *walk.arrays])
 
     def __contains__(self, key: Any) -> bool:
         return key in self._own
@@ -68,7 +68,7 @@ class Sheet:
         if key not in self._own:
             if not optional:
                 raise CollateError(f"no sample has this field; the fields are {self.keys[:20]}.", path=(key,))
-            return Field([None] * self.count, self.site, (key,))
+            return Field([None] * self.count, self.destination, (key,))
         field = self._own[key]
         if key in self._lacking and rule is not None:
             require_optional(field, self._lacking[key], rule)
@@ -94,7 +94,7 @@ class Sheet:
                     f"shape {tuple(column.shapes[odd])}, but expected one sequence of tokens.\n"
                     "If a tokenizer added a batch axis, take [0].",
                 )
-            column.convert(column.home.default_dtype("i"))
+            column.convert(column.output.default_dtype("i"))
         return self._track(column, fill, like)
 
     def ruled(self, key: Any, rule: Pad, like: Track | None = None) -> Track:
@@ -132,7 +132,7 @@ def _spell(path: tuple[Any, ...], rule: str, leader: Any) -> str:
 
 def _first_not_integer(field: Field) -> int:
     for slot in field.slots:
-        column = read(Field([field.values[slot]], Site()))
+        column = read(Field([field.values[slot]], Destination()))
         if info(column.dtype).kind not in "iu":
             return slot
     return 0

@@ -7,22 +7,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._arrays.column import Column
-from .._arrays.field import Field
 from .._arrays.fill import scalar_fill
 from .._arrays.padding import Padding
 from .._backends import HOST, Array, Backend
-from .._backends.layout import Ints
-from .._errors import located
+from .._base.errors import located
+from .._base.offsets import Ints
+from .._columns.column import Column
+from .._columns.field import Field
 
 
 @dataclass(frozen=True)
 class Track:
-    """One per-token field: `cells` has an entry for each token, sample after sample, and lies on `work`."""
+    """One per-token field: `cells` has an entry for each token, sample after sample, and lies on `compute`."""
 
     field: Field
-    work: Backend
-    home: Backend
+    compute: Backend
+    output: Backend
     dtype: str
     cells: Array
     lengths: Ints
@@ -32,36 +32,38 @@ class Track:
     def of(cls, column: Column, fill: Any = 0) -> Track:
         _, lengths = column.measure((0,), len(column.field.values), "Only the length may differ.")
         column.stage()
-        views = column.work.plain_views([column.flatten()])
-        work, flat = (column.work, column.flat) if views is None else (HOST, views[0])
-        cells = work.reshape(flat, (int(lengths.sum()), *column.sample_shape()[1:]))
-        return cls(column.field, work, column.home, column.dtype, cells, lengths[:, 0], fill)
+        views = column.compute.plain_views([column.flatten()])
+        compute, flat = (column.compute, column.flat) if views is None else (HOST, views[0])
+        cells = compute.reshape(flat, (int(lengths.sum()), *column.sample_shape()[1:]))
+        return cls(column.field, compute, column.output, column.dtype, cells, lengths[:, 0], fill)
 
     def but(self, cells: Array, **changes: Any) -> Track:
         return replace(self, cells=cells, **changes)
 
     def beside(self, other: Track) -> Array:
         """The cells where the other's lie."""
-        return other.work.adopt(self.cells, self.work, self.dtype)
+        return other.compute.adopt(self.cells, self.compute, self.dtype)
 
     def pick(self, index: Ints, lengths: Ints, filled: bool = False) -> Track:
         """These tokens, as samples of these lengths. If `filled`, the index past the end is the fill."""
-        work, cells = self.work, self.cells
+        compute, cells = self.compute, self.cells
         if filled:
             with located(self.field.path):
-                fill = work.adopt(scalar_fill(self.fill, self.dtype), HOST, self.dtype)
-            cells = work.concat([cells, work.xp.broadcast_to(fill, (1, *cells.shape[1:]))])
-        index = index if work is HOST else work.integers(index)
-        return self.but(work.take(cells, index), lengths=lengths)
+                fill = compute.adopt(scalar_fill(self.fill, self.dtype), HOST, self.dtype)
+            cells = compute.concat([cells, compute.xp.broadcast_to(fill, (1, *cells.shape[1:]))])
+        index = index if compute is HOST else compute.integers(index)
+        return self.but(compute.take(cells, index), lengths=lengths)
 
     def padded(self, padding: Padding, slots: Sequence[int] | None = None) -> Array:
-        """The samples in the rows of a plan, on `work`."""
+        """The samples in the rows of a plan, on `compute`."""
         inner = tuple(self.cells.shape[1:])
         shapes = [(size, *inner) for size in self.lengths.tolist()]
-        flat = self.work.reshape(self.cells, (math.prod(self.cells.shape),))
-        column = Column(self.field, self.work, self.work, self.dtype, shapes, slots or range(len(shapes)), flat=flat)
+        flat = self.compute.reshape(self.cells, (math.prod(self.cells.shape),))
+        column = Column(
+            self.field, self.compute, self.compute, self.dtype, shapes, slots or range(len(shapes)), flat=flat
+        )
         with located(self.field.path):
             return padding.values(column, (0,), self.fill)
 
     def deliver(self, array: Array, batch_axis: int | None = 0) -> Array:
-        return self.home.adopt(array, self.work, self.dtype, batch_axis)
+        return self.output.adopt(array, self.compute, self.dtype, batch_axis)

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.field import Field
 from .._arrays.shortcuts import PLAIN_TYPES, stack_plain
-from .._errors import MAX_DEPTH, TOO_DEEP, CollateError, Path
+from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, Path
+from .._columns.field import Field
 from .._rules import Drop, Job, Rule
 from .._rules.base import ArrayRule
+from .._rules.settings import Settings, rules_by_key
 from .._tree import rebuild, step
 from .classify import classify
 from .records import Columns, Lacking, columns_of, container_of, require_optional
-from .settings import Settings, rules_by_key
 
 
 class Plain:
@@ -28,11 +28,11 @@ class Plain:
         self.parent, self.key, self.values, self.cls = parent, key, values, cls
 
     def build(self) -> Any:
-        site = self.parent.site
-        stacked = stack_plain(self.values, self.cls, site)
+        destination = self.parent.destination
+        stacked = stack_plain(self.values, self.cls, destination)
         if stacked is not None:
             return stacked
-        field = Field(self.values, site, (*(self.parent.path or ()), self.key), self.parent.numbers)
+        field = Field(self.values, destination, (*(self.parent.path or ()), self.key), self.parent.numbers)
         return build(Walk(Settings(), len(self.values)).node(field, None))
 
 
@@ -112,7 +112,7 @@ class Walk:
             if cls in plain and key not in rules and key not in carried and len(set(map(type, columns[key]))) == 1:
                 nodes[key] = Plain(field, key if named else step(like, key), columns[key], cls)
                 continue
-            child = Field(columns[key], field.site, (*path, key if named else step(like, key)), field.numbers)
+            child = Field(columns[key], field.destination, (*path, key if named else step(like, key)), field.numbers)
             if key in carried and key not in rules:
                 carried[key].carried = child if child.present else None
                 continue

@@ -12,9 +12,9 @@ import numpy as np
 
 from .._arrays.functions import Padded
 from .._backends import library_of
-from .._backends.dtypes import info
+from .._base.dtypes import info
+from .._base.errors import MAX_DEPTH, TOO_DEEP, Attribute, CollateError, Path, spell_path
 from .._collator.batcher import Batcher
-from .._errors import MAX_DEPTH, TOO_DEEP, Attribute, CollateError, Path, spell_path
 from .._tree import RECORDS, children, is_array, kind_of, step
 
 _HEADINGS = ("field", "shape", "dtype", "device", "bytes", "padding")

@@ -10,17 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays.column import Column
-from .._arrays.field import Field, Site, as_samples, iterate
-from .._arrays.held import Held
-from .._arrays.reading import read
-from .._backends.dtypes import info
+from .._arrays.batch_array import BatchArray
+from .._base.dtypes import info
+from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError
+from .._base.options import integer
 from .._collator.classify import KEEP, classify
 from .._collator.collator import Collator
 from .._collator.records import columns_of, container_of
-from .._collator.settings import Settings
-from .._errors import MAX_DEPTH, TOO_DEEP, CollateError, integer
+from .._columns.column import Column
+from .._columns.field import Destination, Field, as_samples, iterate
+from .._columns.reading import read
 from .._rules import Keep, Pad, Rule, Stack
+from .._rules.settings import Settings
 
 
 class _Advice(NamedTuple):
@@ -51,7 +52,7 @@ def suggest(samples: Any, *, limit: int = 256) -> str:
         samples = [samples[at] for at in range(min(limit, len(samples)))]
     taken = as_samples(islice(iterate(samples), limit))
     kept = as_samples([sample for sample in taken if sample is not None])
-    advice = _advise(Field(kept, Site(), ()))
+    advice = _advise(Field(kept, Destination(), ()))
     lines = _lines(advice, "", "    ") if advice else []
     if len(kept) < len(taken):
         lines.append(f"    skip_none=True,  # {len(taken) - len(kept)} samples are None")
@@ -84,7 +85,7 @@ def _advise(field: Field) -> _Advice | dict[Any, Any] | None:
     except CollateError as error:
         with contextlib.suppress(CollateError):
             nested = Pad(nested=True, mask=True, optional=bool(absent))
-            real = Held(Collator(nested)(field.values).mask).host()
+            real = BatchArray(Collator(nested)(field.values).mask).host()
             notes.append(f"lists of ragged sequences; padding would be {1 - real.sum() / max(real.size, 1):.0%}")
             return _Advice(nested, "; ".join([*notes, _placeholder(0)]))
         notes.append(f"left a list: {str(error).splitlines()[0]}")
@@ -95,7 +96,9 @@ def _advise(field: Field) -> _Advice | dict[Any, Any] | None:
 
 def _advise_record(field: Field, like: Any) -> dict[Any, Any] | None:
     columns, _ = columns_of(field)
-    found = {key: _advise(Field(values, field.site, (*(field.path or ()), key))) for key, values in columns.items()}
+    found = {
+        key: _advise(Field(values, field.destination, (*(field.path or ()), key))) for key, values in columns.items()
+    }
     for key in columns if isinstance(like, Mapping) else ():
         advice, name = found[key], f"{key}_mask"
         if (

@@ -8,15 +8,15 @@ from typing import Any
 
 from .._arrays.padding import require_truncate
 from .._arrays.width import Width
-from .._backends.layout import runs
+from .._base.errors import CollateError
+from .._base.offsets import runs
 from .._collator.batcher import Cuttable
 from .._collator.tracks import Track
-from .._errors import CollateError
-from .._packing.opened import OpenedPack
-from .._packing.placement import Placement, cut_into_pieces
-from .._packing.plan import group
+from .._planning.bins import group
+from .._planning.placement import Placement, cut_into_pieces
 from .documents import LABEL_SOURCES, Documents
 from .flattened import OpenedFlat, describe_documents
+from .opened import OpenedPack
 from .text import IDS, LABELS, MASK, TextRecipe, attention_mask, warn_if_unscored
 
 POSITIONS = "position_ids"
@@ -58,7 +58,7 @@ class CausalLM(TextRecipe):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._settle_integers(eos_id=None, ignore_index=None, first_position=0, pack=1)
+        self._normalize_integers(eos_id=None, ignore_index=None, first_position=0, pack=1)
         if self.flatten and (self.pack or self.rows):
             raise CollateError("flatten=True gives one row, so it takes neither pack= nor rows=.")
         if self.seq_idx and not self.flatten:
@@ -97,25 +97,25 @@ class CausalLM(TextRecipe):
         return self._finish(self._pad(documents), sheet)
 
     def _pad(self, documents: Documents) -> dict[Any, Any]:
-        ids, work = documents.ids, documents.ids.work
-        xp, padding = work.xp, self._padding(ids)
+        ids, compute = documents.ids, documents.ids.compute
+        xp, padding = compute.xp, self._padding(ids)
         batch = {IDS: ids.padded(padding), MASK: attention_mask(ids, documents.attention, padding)}
         labels, mask = documents.labels.padded(padding), batch[MASK]
         width = padding.widths[0]
-        with work.scope():
+        with compute.scope():
             if width and (self.side == "left" or documents.attention is not None):  # padding predicts nothing
-                first, places = xp.argmax(mask, axis=1)[:, None], work.arange(width)
+                first, places = xp.argmax(mask, axis=1)[:, None], compute.arange(width)
                 blind = places < first if self.shift else (places == first) & (first > 0)
                 labels = xp.where(blind, self.ignore_index, labels)
             batch[LABELS] = labels
             if self.position_ids:
-                real = work.astype(mask != 0, ids.dtype)
+                real = compute.astype(mask != 0, ids.dtype)
                 batch[POSITIONS] = (
                     xp.cumulative_sum(real, axis=1, dtype=real.dtype) + (self.first_position - 1)
                 ) * real
         warn_if_unscored(
             ids,
-            labels if self.shift else work.slice(labels, (slice(None), slice(min(1, width), width))),
+            labels if self.shift else compute.slice(labels, (slice(None), slice(min(1, width), width))),
             self.ignore_index,
         )
         others = {key: track.deliver(track.padded(padding)) for key, track in documents.others.items()}
@@ -133,15 +133,15 @@ class CausalLM(TextRecipe):
         tracks: dict[Any, Track] = {IDS: ids, LABELS: documents.labels, **documents.others}
         if self.pack is None:
             batch = {key: track.deliver(track.cells[None, ...], None) for key, track in tracks.items()}
-            batch[POSITIONS] = ids.home.integers(runs(self.first_position, ids.lengths)[None])
-            return batch | describe_documents(ids.lengths, ids.home, self.seq_idx)
+            batch[POSITIONS] = ids.output.integers(runs(self.first_position, ids.lengths)[None])
+            return batch | describe_documents(ids.lengths, ids.output, self.seq_idx)
         if self.shift and not ids.lengths.all():
             raise ids.field.error(int(ids.lengths.argmin()), "the shift leaves it empty.\nLeave it out.")
         pieces = cut_into_pieces(ids, self.pack, "error", "Raise pack, or name the end to cut with truncate=.")
         placement = Placement(ids, pieces, group(pieces.length, self.pack, "best_fit", None), self.pack, self.rows)
         batch = {key: track.deliver(placement.packed(track)) for key, track in tracks.items()}
-        batch[POSITIONS] = placement.positions(ids.home, self.first_position, ids.dtype)
-        markers = placement.segment_ids(ids.home), placement.sample_index(ids.home)
+        batch[POSITIONS] = placement.positions(ids.output, self.first_position, ids.dtype)
+        markers = placement.segment_ids(ids.output), placement.sample_index(ids.output)
         return batch | dict(zip(_PACK_MARKERS, markers, strict=True))
 
     def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> Cuttable:

@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.held import host_integers
-from .._arrays.reading import read
+from .._arrays.batch_array import host_integers
 from .._arrays.stacking import stack_column
 from .._backends import Array
-from .._backends.layout import Ints, offsets_of, runs
+from .._base.errors import CollateError, located
+from .._base.offsets import Ints, offsets_of, runs
 from .._collator.sheet import Sheet
 from .._collator.tracks import Track
-from .._errors import CollateError, located
+from .._columns.reading import read
 from .text import IDS, LABELS, carried_attention
 
 LABEL_SOURCES = (LABELS, "completion_mask", "prompt_length")
 
 
 class Documents:
-    """`labels` and `attention` lie on the `work` of `ids`."""
+    """`labels` and `attention` lie on the `compute` of `ids`."""
 
     def __init__(self, sheet: Sheet, pad_id: int, ignore_index: int) -> None:
         self.ids = ids = sheet.tokens(IDS, pad_id)
@@ -41,20 +41,20 @@ class Documents:
             self._score_only(sheet.tokens("completion_mask", like=ids, kinds="biuf").beside(ids))
         elif "prompt_length" in sheet:
             prompts = np.repeat(_prompt_lengths(sheet, ids.lengths), ids.lengths)
-            self._score_only(ids.work.from_host(runs(0, ids.lengths) >= prompts))
+            self._score_only(ids.compute.from_host(runs(0, ids.lengths) >= prompts))
         if self.attention is not None:
             self._score_only(self.attention.cells)
 
     def _score_only(self, scored: Array) -> None:
         """Ignore the labels where `scored` is 0 or False."""
-        work, labels = self.ids.work, self.labels
-        with work.scope():
-            self.labels = labels.but(work.xp.where(work.astype(scored, "bool"), labels.cells, labels.fill))
+        compute, labels = self.ids.compute, self.labels
+        with compute.scope():
+            self.labels = labels.but(compute.xp.where(compute.astype(scored, "bool"), labels.cells, labels.fill))
 
     def require_unpadded(self) -> None:
         attention, self.attention = self.attention, None
-        if attention is not None and attention.work.has_values:
-            hidden = attention.work.to_host(attention.cells) == 0
+        if attention is not None and attention.compute.has_values:
+            hidden = attention.compute.to_host(attention.cells) == 0
             if hidden.any():
                 raise attention.field.error(
                     int(np.searchsorted(offsets_of(attention.lengths), hidden.argmax(), side="right")) - 1,
@@ -66,7 +66,7 @@ class Documents:
         ids, offsets = self.ids, offsets_of(self.ids.lengths)
         lacks = np.ones(len(ids.lengths), bool)
         ends = offsets[1:][ids.lengths > 0] - 1
-        lacks[ids.lengths > 0] = ids.work.to_host(ids.pick(ends, ids.lengths).cells) != eos_id
+        lacks[ids.lengths > 0] = ids.compute.to_host(ids.pick(ends, ids.lengths).cells) != eos_id
         index = np.insert(np.arange(offsets[-1]), offsets[1:][lacks], offsets[-1])
         lengths = ids.lengths + lacks
         self.ids, self.labels = (
@@ -98,14 +98,14 @@ class Documents:
         offsets = offsets_of(self.ids.lengths)
         later = np.ones(offsets[-1], bool)
         later[offsets[:-1][self.ids.lengths > 0]] = False
-        self._score_only(self.ids.work.from_host(later))
+        self._score_only(self.ids.compute.from_host(later))
 
 
 def _prompt_lengths(sheet: Sheet, lengths: Ints) -> Ints:
     field = sheet.field("prompt_length")
     with located(field.path):
         column = read(field)
-        column.home = column.work
+        column.output = column.compute
         prompts = host_integers(stack_column(column, len(lengths)), "prompt_length")
     if prompts.ndim != 1:
         raise field.error(0, f"shape {prompts.shape[1:]}, but expected one number.")

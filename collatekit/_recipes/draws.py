@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._backends.handover import hand_over, worker_info
-from .._errors import integer
-from .._value import Value
+from .._base.options import integer
+from .._base.value import Value
+from .._workers.handover import hand_over, worker_info
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -24,7 +24,7 @@ class Random(Value):
     _counter: ClassVar[Iterator[int]]
     _calls: ClassVar[int]
 
-    def _settle_draws(self) -> None:
+    def _start_draws(self) -> None:
         self._set(
             seed=None if self.seed is None else integer("seed", self.seed, 0),
             rank=integer("rank", self.rank, 0),

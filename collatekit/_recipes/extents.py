@@ -8,13 +8,13 @@ import numpy as np
 
 from .._arrays.functions import Padded
 from .._backends import Array, Backend
-from .._backends.layout import Ints, Shape
-from .._collator.batch import Branch, Leaf
+from .._base.errors import CollateError
+from .._base.offsets import Ints, Shape
+from .._batches.opening import Branch, Leaf
 from .._collator.collator import Collator, OpenedRows
-from .._errors import CollateError
-from .._rules.padded_rows import PaddedRows
-from .._rules.rows import Stacked
 from .._tree import children
+from .._views.field import Stacked
+from .._views.padded import PaddedRows
 
 
 class Extents:
@@ -48,7 +48,7 @@ class Extents:
             raise CollateError("it is padded, but nothing tells where.\nGive its rule mask=True or lengths=True.")
         self._real = np.expand_dims(real, [axis + 1 for axis in range(len(self._shape) - 1) if axis not in self.axes])
 
-    def overlap(self, order: Ints, box: dict[int, tuple[int, int]], work: Backend) -> tuple[Array, Any]:
+    def overlap(self, order: Ints, box: dict[int, tuple[int, int]], compute: Backend) -> tuple[Array, Any]:
         """Where a row takes from its partner (None for everywhere), and what share of its real data that is."""
         taken = np.ones([1] * len(self._shape), bool)
         for axis, (start, stop) in box.items():
@@ -56,8 +56,8 @@ class Extents:
             taken = taken & (places >= start) & (places < stop)
         if self._real is None:
             share = np.full(len(order), taken.mean() if taken.size else 0.0)
-            return work.from_host(taken) if box else None, share
+            return compute.from_host(taken) if box else None, share
         taken = taken & self._real & self._real[order]
         sample = tuple(range(1, taken.ndim))
         area = np.broadcast_to(self._real, taken.shape).sum(axis=sample)
-        return work.from_host(taken), taken.sum(axis=sample) / np.maximum(area, 1)
+        return compute.from_host(taken), taken.sum(axis=sample) / np.maximum(area, 1)

@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.held import Held, host_integers
+from .._arrays.batch_array import BatchArray, host_integers
 from .._backends import Backend
-from .._backends.layout import Ints, offsets_of, runs
-from .._errors import CollateError
-from .._packing.opened import Segmented
+from .._base.errors import CollateError
+from .._base.offsets import Ints, offsets_of, runs
+from .opened import Segmented
 
 _MARKERS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
 
 
-def describe_documents(lengths: Ints, home: Backend, seq_idx: bool) -> dict[str, Any]:
-    ends = [home.integers(offsets_of(lengths), None, "int32") for _ in "qk"]
+def describe_documents(lengths: Ints, output: Backend, seq_idx: bool) -> dict[str, Any]:
+    ends = [output.integers(offsets_of(lengths), None, "int32") for _ in "qk"]
     markers = dict(zip(_MARKERS, [*ends, *[int(lengths.max())] * 2], strict=True))
     if seq_idx:
-        markers["seq_idx"] = home.from_host(np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)[None])
+        markers["seq_idx"] = output.from_host(np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)[None])
     return markers
 
 
@@ -30,7 +30,7 @@ class OpenedFlat(Segmented):
         self, batch: Any, tokens: Collection[Any], rules: Any, like: Mapping[Any, Any] | None, seq_idx: bool
     ) -> None:
         super().__init__(batch, tokens, (*_MARKERS, "seq_idx") if seq_idx else _MARKERS, like)
-        self._home, self._seq_idx = Held(batch[_MARKERS[0]]).home, seq_idx
+        self._home, self._seq_idx = BatchArray(batch[_MARKERS[0]]).output, seq_idx
         self._offsets = host_integers(batch[_MARKERS[0]], _MARKERS[0])
         self._lengths = np.diff(self._offsets)
         if self._offsets[0] or (self._lengths < 0).any() or self.shape != (1, self._offsets[-1]):

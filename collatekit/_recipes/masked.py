@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._errors import CollateError, integer
+from .._base.errors import CollateError
+from .._base.options import integer
 from .draws import Random
 from .text import IDS, LABELS, MASK, TextRecipe, attention_mask, carried_attention, warn_if_unscored
 
@@ -46,8 +47,8 @@ class MaskedLM(Random, TextRecipe):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._settle_draws()
-        self._settle_integers(mask_id=0, vocab_size=1, ignore_index=None)
+        self._start_draws()
+        self._normalize_integers(mask_id=0, vocab_size=1, ignore_index=None)
         if not isinstance(self.special_ids, Iterable):
             raise CollateError(
                 f"special_ids must be a list, such as tokenizer.all_special_ids, but is {self.special_ids!r}."
@@ -71,18 +72,18 @@ class MaskedLM(Random, TextRecipe):
                 path=(LABELS,),
             )
         ids = sheet.tokens(IDS, self.pad_id)
-        work, xp, attention = ids.work, ids.work.xp, carried_attention(sheet, ids)
+        compute, xp, attention = ids.compute, ids.compute.xp, carried_attention(sheet, ids)
         draws = rng.random(ids.cells.shape[0])
         replacements = np.where(draws < 0.8 * self.probability, self.mask_id, -1)  # -1 keeps the token
         random = (draws < 0.9 * self.probability) & (replacements < 0)
         replacements[random] = rng.choice(self._ordinary, int(random.sum()))
-        with work.scope():
-            scored = work.from_host(draws < self.probability) & ~work.among(ids.cells, tuple(self.special_ids))
+        with compute.scope():
+            scored = compute.from_host(draws < self.probability) & ~compute.among(ids.cells, tuple(self.special_ids))
             if attention is not None:
                 scored = scored & (attention.cells != 0)
             if _SPECIAL in sheet:
                 scored = scored & (sheet.tokens(_SPECIAL, like=ids, kinds="biu").beside(ids) == 0)
-            new = work.integers(replacements, None, ids.dtype)
+            new = compute.integers(replacements, None, ids.dtype)
             inputs = ids.but(xp.where(scored & (new >= 0), new, ids.cells))
             labels = ids.but(xp.where(scored, ids.cells, self.ignore_index), fill=self.ignore_index)
         padding = self._padding(ids)

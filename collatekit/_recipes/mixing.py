@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays.batch_array import BatchArray, sample_axes
 from .._arrays.functions import Padded
-from .._arrays.held import Held, sample_axes
-from .._arrays.width import settle_axes
+from .._arrays.width import normalize_axes
 from .._backends import HOST, Array
-from .._backends.dtypes import info
-from .._backends.layout import Ints
+from .._base.dtypes import info
+from .._base.errors import CollateError, locate
+from .._base.offsets import Ints
+from .._base.options import integer
 from .._collator.collator import Collator
-from .._errors import CollateError, integer, locate
 from .._tree import children, rebuild
 from .draws import Random
 from .extents import Extents
@@ -34,7 +35,7 @@ class _Mix(Random):
     collator: Any = None
 
     def __post_init__(self) -> None:
-        self._settle_draws()
+        self._start_draws()
         if not isinstance(self.alpha, Real) or not 0 < self.alpha < math.inf:
             raise CollateError(f"alpha must be a positive number, but is {self.alpha!r}.")
         if self.keys is not None and not (isinstance(self.keys, tuple | list) and len(self.keys) == 2):
@@ -47,7 +48,7 @@ class _Mix(Random):
         self._set(num_classes=None if self.num_classes is None else integer("num_classes", self.num_classes, 1))
 
     def _mixed(
-        self, held: Held, order: Ints, extents: Extents, lam: float, rng: np.random.Generator
+        self, held: BatchArray, order: Ints, extents: Extents, lam: float, rng: np.random.Generator
     ) -> tuple[Array, Floats]:
         """The mixed input on `held.work`, and the share of each row that is still its own."""
         raise NotImplementedError
@@ -64,32 +65,32 @@ class _Mix(Random):
         key = keys[0]
         try:
             padded = isinstance(fields[key], Padded)
-            held = Held(fields[key].values if padded else fields[key])
+            held = BatchArray(fields[key].values if padded else fields[key])
             extents = Extents(collator, batch, key, keys[1], held.shape)
             order = np.arange(held.shape[0])
             order[extents.live] = rng.permutation(extents.live)
             mixed, kept = self._mixed(held, order, extents, float(rng.beta(self.alpha, self.alpha)), rng)
             fields[key] = fields[key]._replace(values=held.replace(mixed)) if padded else held.replace(mixed)
             key = keys[1]
-            fields[key] = self._labels(Held(fields[key]), order, extents, kept)
+            fields[key] = self._labels(BatchArray(fields[key]), order, extents, kept)
         except CollateError as error:
             locate(error, (key,))
             raise
         return rebuild(batch, fields)
 
-    def _labels(self, held: Held, order: Ints, extents: Extents, kept: Floats) -> Any:
-        home, dtype = held.home, held.home.default_dtype("f")
+    def _labels(self, held: BatchArray, order: Ints, extents: Extents, kept: Floats) -> Any:
+        output, dtype = held.output, held.output.default_dtype("f")
         if held.shape[:1] != order.shape:
             raise CollateError(f"shape {held.shape}, but the input has {len(order)} rows.")
         if self.num_classes is None:
-            lam = home.adopt(HOST.astype(kept, dtype), HOST, dtype, 0) if extents.axes else float(kept[0])
+            lam = output.adopt(HOST.astype(kept, dtype), HOST, dtype, 0) if extents.axes else float(kept[0])
             return held.original, held.replace(held.select(order)), lam
-        work, kind = held.work, info(held.dtype).kind
+        compute, kind = held.compute, info(held.dtype).kind
         if held.shape[1:] == (self.num_classes,) and kind == "f":
             soft, dtype = held.array, held.dtype
         elif kind in "iub" and len(held.shape) == 1:
-            classes = work.astype(held.array, home.default_dtype("i"))
-            if work.has_values:
+            classes = compute.astype(held.array, output.default_dtype("i"))
+            if compute.has_values:
                 found = held.host()
                 for row in np.flatnonzero((found < 0) | (found >= self.num_classes)).tolist():
                     if row in extents.live:
@@ -97,17 +98,17 @@ class _Mix(Random):
                             f"class {found[row]}, but num_classes is {self.num_classes}.\nClasses count from 0.",
                             sample=row,
                         )
-            with work.scope():
-                soft = work.astype(classes[:, None] == work.arange(self.num_classes), dtype)
+            with compute.scope():
+                soft = compute.astype(classes[:, None] == compute.arange(self.num_classes), dtype)
         else:
             raise CollateError(
                 f"expected a class or {self.num_classes} floats in each sample, but the batch has {held.dtype} "
                 f"of shape {held.shape}.\nWithout num_classes, arrays of any shape are passed on."
             )
         live = np.isin(np.arange(len(order)), extents.live)
-        own, other = (work.adopt(HOST.astype((w * live)[:, None], dtype), HOST, dtype) for w in (kept, 1 - kept))
-        with work.scope():
-            return held.replace(own * soft + other * work.take(soft, work.integers(order)), dtype)
+        own, other = (compute.adopt(HOST.astype((w * live)[:, None], dtype), HOST, dtype) for w in (kept, 1 - kept))
+        with compute.scope():
+            return held.replace(own * soft + other * compute.take(soft, compute.integers(order)), dtype)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -127,7 +128,7 @@ class MixUp(_Mix):
     """
 
     def _mixed(
-        self, held: Held, order: Ints, extents: Extents, lam: float, rng: np.random.Generator
+        self, held: BatchArray, order: Ints, extents: Extents, lam: float, rng: np.random.Generator
     ) -> tuple[Array, Floats]:
         if info(held.dtype).kind not in "fc":
             raise CollateError(
@@ -135,11 +136,11 @@ class MixUp(_Mix):
                 "Convert the inputs to floats, in the dataset or with a collator's Stack(dtype='float32').",
                 sample=0,
             )
-        work, own = held.work, held.array
-        with work.scope():
-            mixed = work.astype(lam * own + (1 - lam) * held.select(order), held.dtype)
-            shared, share = extents.overlap(order, {}, work)
-            return mixed if shared is None else work.xp.where(shared, mixed, own), 1 - (1 - lam) * share
+        compute, own = held.compute, held.array
+        with compute.scope():
+            mixed = compute.astype(lam * own + (1 - lam) * held.select(order), held.dtype)
+            shared, share = extents.overlap(order, {}, compute)
+            return mixed if shared is None else compute.xp.where(shared, mixed, own), 1 - (1 - lam) * share
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -158,10 +159,10 @@ class CutMix(_Mix):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(axes=settle_axes(self.axes))
+        self._set(axes=normalize_axes(self.axes))
 
     def _mixed(
-        self, held: Held, order: Ints, extents: Extents, lam: float, rng: np.random.Generator
+        self, held: BatchArray, order: Ints, extents: Extents, lam: float, rng: np.random.Generator
     ) -> tuple[Array, Floats]:
         box = {}
         for axis in sample_axes(self.axes, held.shape):
@@ -169,6 +170,6 @@ class CutMix(_Mix):
             side = round(size * (1 - lam) ** (1 / len(self.axes)))
             start = int(rng.integers(max(size, 1))) - side // 2
             box[axis] = (max(start, 0), min(start + side, size))
-        pasted, share = extents.overlap(order, box, held.work)
-        with held.work.scope():
-            return held.work.xp.where(pasted, held.select(order), held.array), 1 - share
+        pasted, share = extents.overlap(order, box, held.compute)
+        with held.compute.scope():
+            return held.compute.xp.where(pasted, held.select(order), held.array), 1 - share

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from .._arrays.padding import Padding
-from .._backends.layout import offsets_of, runs
-from .._collator.batch import Opened
+from .._base.errors import CollateError, Path
+from .._base.offsets import offsets_of, runs
+from .._batches.opening import Opened
 from .._collator.batcher import Cuttable
 from .._collator.collator import OpenedRows
-from .._collator.settings import Settings
-from .._errors import CollateError, Path
+from .._rules.settings import Settings
 from .text import IDS, MASK, ROW_MASK, TextRecipe, attention_mask, warn_if_unscored
 
 COMPLETION = "completion_mask"
@@ -48,9 +48,9 @@ class Preference(TextRecipe):
         # Each row is two runs of the joined fields: its prompt's, then its completion's.
         sizes = np.stack([np.tile(prompt.lengths, 2), np.concatenate([chosen.lengths, rejected.lengths])], axis=1)
         index = runs(np.stack([np.tile(starts[0], 2), starts[1:].ravel()], axis=1).ravel(), sizes.ravel())
-        joined = prompt.work.concat([prompt.cells, chosen.beside(prompt), rejected.beside(prompt)])
+        joined = prompt.compute.concat([prompt.cells, chosen.beside(prompt), rejected.beside(prompt)])
         ids = prompt.but(joined).pick(index, sizes.sum(axis=1))
-        completion = ids.but(ids.work.integers(index >= prompt.lengths.sum(), None, ids.dtype), fill=0)
+        completion = ids.but(ids.compute.integers(index >= prompt.lengths.sum(), None, ids.dtype), fill=0)
         slots = [*range(pairs), *range(rows, rows + pairs)]
         full = np.zeros((2 * rows, 1), np.int64)
         full[slots, 0] = ids.lengths

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._arrays.held import Held
+from .._arrays.batch_array import BatchArray
 from .._arrays.padding import require_truncate
 from .._collator.batcher import Cuttable
 from .._collator.collator import OpenedRows
 from .._rules import Pad
-from .._rules.padded_rows import extent
+from .._views.padded import extent
 from .text import IDS, LABELS, MASK, TextRecipe, attention_mask, carried_attention, warn_if_unscored
 
 DECODER_IDS = "decoder_input_ids"
@@ -47,7 +47,7 @@ class Seq2Seq(TextRecipe):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._settle_integers(decoder_start_id=None, ignore_index=None, label_length=0, max_label_length=0)
+        self._normalize_integers(decoder_start_id=None, ignore_index=None, label_length=0, max_label_length=0)
         multiple_of = self.multiple_of if self.label_length is None else None
         widths = {
             "length": self.label_length,
@@ -72,11 +72,13 @@ class Seq2Seq(TextRecipe):
             warn_if_unscored(labels, padded, self.ignore_index)
             batch[LABELS] = labels.deliver(padded)
             if self.decoder_start_id is not None:
-                work, xp, width = labels.work, labels.work.xp, label_padding.widths[0]
-                start = work.integers(np.full((padded.shape[0], 1), self.decoder_start_id))
-                with work.scope():
-                    moved = work.concat([start, xp.where(padded == self.ignore_index, self.pad_id, padded)], 1)
-                batch[DECODER_IDS] = labels.deliver(work.compact(work.slice(moved, (slice(None), slice(0, width)))))
+                compute, xp, width = labels.compute, labels.compute.xp, label_padding.widths[0]
+                start = compute.integers(np.full((padded.shape[0], 1), self.decoder_start_id))
+                with compute.scope():
+                    moved = compute.concat([start, xp.where(padded == self.ignore_index, self.pad_id, padded)], 1)
+                batch[DECODER_IDS] = labels.deliver(
+                    compute.compact(compute.slice(moved, (slice(None), slice(0, width))))
+                )
         for key, track in self._follower_tracks(sheet, ids, labels).items():
             batch[key] = track.deliver(track.padded(label_padding if key in self._like_labels() else padding))
         return self._finish(batch, sheet)
@@ -86,7 +88,7 @@ class Seq2Seq(TextRecipe):
         if not isinstance(batch, Mapping) or LABELS not in batch:
             return self._open_with(batch, like, rules)
         # The batch has no mask of its labels. After the last scored one, nothing reaches the loss.
-        lengths = extent(Held(batch[LABELS]).host() != self.ignore_index)
+        lengths = extent(BatchArray(batch[LABELS]).host() != self.ignore_index)
         made = [] if self.decoder_start_id is None else [DECODER_IDS]
         rules |= dict.fromkeys([*made, *self._like_labels()], Pad(like=LABELS))
         rules[LABELS] = self._label_rule

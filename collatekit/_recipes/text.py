@@ -9,18 +9,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._arrays.field import Site, as_samples
 from .._arrays.padding import Padding
 from .._arrays.width import PadSpec
 from .._backends import Array
+from .._base.errors import CollateError
+from .._base.options import integer
 from .._collator.batcher import Batcher, Cuttable
 from .._collator.collator import OpenedRows, add_row_mask, count_rows
-from .._collator.settings import Settings, as_rules, freeze_rules
 from .._collator.sheet import Sheet, check_token_rule
 from .._collator.tracks import Track
-from .._errors import CollateError, integer
+from .._columns.field import Destination, as_samples
 from .._rules import Drop, Pad
 from .._rules.pad import WidthOptions
+from .._rules.settings import Settings, as_rules, freeze_rules
 
 IDS, MASK, LABELS, ROW_MASK = "input_ids", "attention_mask", "labels", "row_mask"
 
@@ -44,7 +45,7 @@ class TextRecipe(WidthOptions, Batcher):
         if not isinstance(self.rules, Mapping | None):
             raise CollateError(f"rules must be a dict of the other fields' rules, but is {self.rules!r}.")
         self._set(pad_id=integer("pad_id", self.pad_id), rules=freeze_rules(self.rules))
-        self._settle_width()
+        self._normalize_width()
         rules = as_rules(self.rules or {})
         followers = {key: rule for key, rule in rules.items() if isinstance(rule, Pad) and rule.like in (IDS, LABELS)}
         for key, rule in followers.items():
@@ -54,7 +55,7 @@ class TextRecipe(WidthOptions, Batcher):
                 raise CollateError(f"{type(self).__name__} builds this field itself.\nGive it no rule.", path=(key,))
         self._set(_rules=rules, _followers=followers)
 
-    def _settle_integers(self, **least: int | None) -> None:
+    def _normalize_integers(self, **least: int | None) -> None:
         """Check the options that are integers, or None."""
         for name, bound in least.items():
             if getattr(self, name) is not None or self.__dataclass_fields__[name].default is not None:
@@ -63,7 +64,7 @@ class TextRecipe(WidthOptions, Batcher):
     def _sheet(self, samples: Any, bare: str | None = IDS) -> Sheet:
         samples, rules = as_samples(samples), self._rules
         own = [key for key in (*self._reads, *self._per_token) if key not in rules] + list(self._followers)
-        return Sheet(samples, Site(self.backend, self.device), own, rules, self._other_rows(len(samples)), bare)
+        return Sheet(samples, Destination(self.backend, self.device), own, rules, self._other_rows(len(samples)), bare)
 
     def _other_rows(self, samples: int) -> int:
         return count_rows(samples, self.rows)
@@ -86,7 +87,7 @@ class TextRecipe(WidthOptions, Batcher):
 
     def _finish(self, batch: dict[Any, Any], sheet: Sheet) -> dict[Any, Any]:
         batch = sheet.with_others(batch)
-        return batch if self.rows is None else add_row_mask(batch, ROW_MASK, sheet.count, self.rows, sheet.site)
+        return batch if self.rows is None else add_row_mask(batch, ROW_MASK, sheet.count, self.rows, sheet.destination)
 
     def _token_keys(self, made: Collection[str]) -> list[Any]:
         rules = self._rules
@@ -119,14 +120,14 @@ def carried_attention(sheet: Sheet, ids: Track) -> Track | None:
 
 
 def attention_mask(ids: Track, carried: Track | None, padding: Padding) -> Array:
-    """In the ids' dtype, on their `work`."""
-    return padding.mask(ids.field, ids.work, ids.dtype) if carried is None else carried.padded(padding)
+    """In the ids' dtype, on their `compute`."""
+    return padding.mask(ids.field, ids.compute, ids.dtype) if carried is None else carried.padded(padding)
 
 
 def warn_if_unscored(track: Track, labels: Array, ignore_index: int) -> None:
-    work = track.work
-    with work.scope():
-        unscored = not work.accelerator and work.can_read(labels) and not work.xp.any(labels != ignore_index)
+    compute = track.compute
+    with compute.scope():
+        unscored = not compute.accelerator and compute.can_read(labels) and not compute.xp.any(labels != ignore_index)
     if unscored:
         warnings.warn(
             "this batch has no label to score, so its mean loss is NaN. Prompts may fill all that truncation left.",

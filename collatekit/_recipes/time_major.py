@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._arrays.batch_array import BatchArray, host_integers
 from .._arrays.functions import column_of
-from .._arrays.held import Held, host_integers
 from .._backends import Array
-from .._backends.layout import offsets_of, runs
+from .._base.errors import CollateError
+from .._base.offsets import offsets_of, runs
 from .._collator.tracks import Track
-from .._errors import CollateError
 
 
 class TimeMajor(NamedTuple):
@@ -34,20 +34,22 @@ class TimeMajor(NamedTuple):
 def pack_time_major(arrays: Iterable[Any]) -> TimeMajor:
     """Interleave sequences by time step, with no padding. None may be empty."""
     track = Track.of(column_of(arrays))
-    lengths, home = track.lengths, track.home
+    lengths, output = track.lengths, track.output
     if not lengths.all():
         raise CollateError("it is empty, and an RNN has no state for it.\nLeave it out.", sample=int(lengths.argmin()))
     order = np.argsort(-lengths, kind="stable")
     sizes = np.cumsum(np.bincount(lengths)[:0:-1])[::-1]
     index = offsets_of(lengths)[order][runs(0, sizes)] + np.repeat(np.arange(len(sizes)), sizes)
     data = track.deliver(track.pick(index, lengths).cells, None)
-    return TimeMajor(data, home.counting_place.integers(sizes), home.integers(order), home.integers(np.argsort(order)))
+    return TimeMajor(
+        data, output.counting_place.integers(sizes), output.integers(order), output.integers(np.argsort(order))
+    )
 
 
 def unpack_time_major(packed: Any) -> list[Array]:
     """The sequences of a `TimeMajor` or a `PackedSequence`, such as an RNN's output, in their original order."""
     data, batch_sizes, _, unsorted_indices = packed
-    held, sizes = Held(data), host_integers(batch_sizes, "batch_sizes")
+    held, sizes = BatchArray(data), host_integers(batch_sizes, "batch_sizes")
     if sizes.ndim != 1 or not sizes.size or (np.diff(sizes) > 0).any() or held.shape[:1] != (sizes.sum(),):
         raise CollateError(f"batch_sizes do not describe data of shape {held.shape}.")
     ranks = np.arange(sizes[0]) if unsorted_indices is None else host_integers(unsorted_indices, "unsorted_indices")
@@ -56,4 +58,4 @@ def unpack_time_major(packed: Any) -> list[Array]:
     lengths = np.searchsorted(-sizes, -ranks)
     joined = held.select(offsets_of(sizes)[runs(0, lengths)] + np.repeat(ranks, lengths))
     ends = offsets_of(lengths).tolist()
-    return [held.deliver(held.work.slice(joined, (slice(*ends[at : at + 2]),))) for at in range(len(lengths))]
+    return [held.deliver(held.compute.slice(joined, (slice(*ends[at : at + 2]),))) for at in range(len(lengths))]

@@ -1,4 +1,4 @@
-"""Layer 2, second half: the rules. Each turns one field into its batch, and reads that batch back."""
+"""The rules. Each turns one field into its batch, and reads that batch back."""
 
 from .base import Cut, Job, Rule
 from .concat import Concat

@@ -8,16 +8,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._arrays.column import Column
-from .._arrays.field import Field
 from .._arrays.fill import kind_of_fill
-from .._arrays.reading import merge, read
 from .._backends import HOST
-from .._backends.dtypes import name_of
-from .._backends.layout import Ints
-from .._errors import CollateError, integer, locate
-from .._value import Value
-from .rows import Rows, plain_rows
+from .._base.dtypes import name_of
+from .._base.errors import CollateError, locate
+from .._base.offsets import Ints
+from .._base.options import integer
+from .._base.value import Value
+from .._columns.column import Column
+from .._columns.field import Field
+from .._columns.reading import merge, read
+from .._views.field import Rows, plain_rows
 
 _PENDING = object()
 
@@ -154,5 +155,5 @@ def carried_mask(field: Field, of: Column, lengths: Ints, dtype: str | None) -> 
     lacking = sorted(set(of.slots) - set(mask.slots) - set(mask.blanks))
     ones = np.ones(int(lengths[lacking].prod(axis=1).sum()), HOST.storage(mask.dtype))
     shapes = list(map(tuple, lengths[lacking].tolist()))
-    merge(mask, Column(field, HOST, mask.home, mask.dtype, shapes, lacking, flat=ones))
+    merge(mask, Column(field, HOST, mask.output, mask.dtype, shapes, lacking, flat=ones))
     return mask

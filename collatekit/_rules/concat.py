@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.column import Column
-from .._arrays.fill import settle_fill
+from .._arrays.fill import normalize_fill
 from .._arrays.functions import Ragged
 from .._arrays.joining import Joining, first_stray, shift_indices
-from .._arrays.width import FREE, Width, settle_width
+from .._arrays.width import FREE, Width, normalize_width
 from .._backends import Array
-from .._backends.dtypes import holds_integer, info
-from .._errors import CollateError, integer
+from .._base.dtypes import holds_integer, info
+from .._base.errors import CollateError
+from .._base.options import integer
+from .._columns.column import Column
+from .._views.field import Rows
+from .._views.joined import JoinedRows
 from .base import ArrayRule, Cut, Job, carried_mask
-from .joined_rows import JoinedRows
-from .rows import Rows
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -60,9 +61,9 @@ class Concat(ArrayRule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        width = settle_width(self.length, None, self.multiple_of, self.buckets)
+        width = normalize_width(self.length, None, self.multiple_of, self.buckets)
         self._set(length=width.length, multiple_of=width.multiple_of, buckets=width.buckets)
-        self._set(axis=integer("axis", self.axis), fill=settle_fill(self.fill))
+        self._set(axis=integer("axis", self.axis), fill=normalize_fill(self.fill))
         if self.index_into is not None and self.fill != 0:
             raise CollateError("filler indices point at their target's filler.\nLeave fill= out.")
 
@@ -87,7 +88,7 @@ class Concat(ArrayRule):
         if self.index_into is not None:
             target = job.leader(self.index_into, "index_into", Concat).plan
             joined, fill = self._shifted(column, joined, plan, target), target.total
-        home = column.home
+        output = column.output
         for role in self._wanted(job):
             if role == "mask" and job.carried:
                 mask = carried_mask(job.carried, column, plan.lengths[:, None], None)
@@ -95,13 +96,13 @@ class Concat(ArrayRule):
                 job.extras[role] = along.fill_up(mask, along.join(mask), False)
             elif role in ("mask", "sample_index"):
                 job.field.spend(plan.width * (1 if role == "mask" else 8), None)
-                job.extras[role] = plan.mask(home) if role == "mask" else plan.sample_index(home)
+                job.extras[role] = plan.mask(output) if role == "mask" else plan.sample_index(output)
             else:
-                job.extras[role] = home.integers(getattr(plan, role), 0 if role == "lengths" else None)
+                job.extras[role] = output.integers(getattr(plan, role), 0 if role == "lengths" else None)
         return plan.fill_up(column, joined, fill)
 
     def _shifted(self, column: Column, joined: Array, plan: Joining, target: Joining) -> Array:
-        work, field = column.work, column.field
+        compute, field = column.compute, column.field
         if info(column.dtype).kind not in "iu":
             raise CollateError(f"indices must be integers, but found {column.dtype}.")
         if not holds_integer(column.dtype, max(target.total - (plan.width == plan.total), 0)):
@@ -110,7 +111,7 @@ class Concat(ArrayRule):
                 "Give the rule a wider dtype=."
             )
         limits = np.repeat(target.lengths, plan.lengths)
-        if stray := first_stray(work, joined, plan.axis, limits):  # it would point into another sample
+        if stray := first_stray(compute, joined, plan.axis, limits):  # it would point into another sample
             position, index = stray
             slot = int(np.searchsorted(plan.offsets, position, side="right")) - 1
             raise field.error(
@@ -118,7 +119,7 @@ class Concat(ArrayRule):
                 f"the index {index}, but {self.index_into!r} has {target.lengths[slot]} elements.\n"
                 "Indices count from 0 within their own sample.",
             )
-        return shift_indices(work, joined, plan.axis, np.repeat(target.offsets[:-1], plan.lengths))
+        return shift_indices(compute, joined, plan.axis, np.repeat(target.offsets[:-1], plan.lengths))
 
     def _read(self, cut: Cut) -> Rows:
         target = None if self.index_into is None else cut.leader(self.index_into)

@@ -6,24 +6,24 @@ from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from .._arrays.column import Column
-from .._arrays.field import Field
-from .._arrays.fill import settle_fill
+from .._arrays.batch_array import BatchArray
+from .._arrays.fill import normalize_fill
 from .._arrays.functions import Padded
-from .._arrays.held import Held
-from .._arrays.numbers import SEQUENCES
 from .._arrays.padding import Padding, follow_padding, plan_padding
-from .._arrays.reading import as_list
-from .._arrays.width import FREE, PadSpec, PerAxis, Side, settle_spec
+from .._arrays.width import FREE, PadSpec, PerAxis, Side, normalize_spec
 from .._backends import Array
-from .._backends.dtypes import name_of
-from .._backends.layout import Shape
-from .._errors import CollateError
+from .._base.dtypes import name_of
+from .._base.errors import CollateError
+from .._base.offsets import Shape
+from .._base.value import Value
+from .._columns.column import Column
+from .._columns.field import Field
+from .._columns.numbers import SEQUENCES
+from .._columns.reading import as_list
 from .._tree import is_array
-from .._value import Value
+from .._views.field import Rows
+from .._views.padded import PaddedRows
 from .base import ArrayRule, Cut, Job, carried_mask
-from .padded_rows import PaddedRows
-from .rows import Rows
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -39,8 +39,8 @@ class WidthOptions(Value):
 
     _spec: ClassVar[PadSpec]
 
-    def _settle_width(self, axis: Any = 0, batch_first: bool = True) -> PadSpec:
-        spec = settle_spec(
+    def _normalize_width(self, axis: Any = 0, batch_first: bool = True) -> PadSpec:
+        spec = normalize_spec(
             axis,
             self.side,
             self.length,
@@ -93,8 +93,8 @@ class Pad(WidthOptions, ArrayRule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        spec = self._settle_width(self.axis, self.batch_first)
-        self._set(fill=settle_fill(self.fill), axis=spec.axes if spec.several else spec.axes[0])
+        spec = self._normalize_width(self.axis, self.batch_first)
+        self._set(fill=normalize_fill(self.fill), axis=spec.axes if spec.several else spec.axes[0])
         if self.mask_dtype is not None:
             self._set(mask_dtype=name_of(self.mask_dtype))
             if not self.mask:
@@ -126,14 +126,14 @@ class Pad(WidthOptions, ArrayRule):
         values = _finish(column, block, lead, self.batch_first)
         for role in roles:
             if role == "lengths":
-                job.extras[role] = padding.lengths(column.home, lead)
+                job.extras[role] = padding.lengths(column.output, lead)
             elif job.carried:
                 carried = _unnest(job.carried, lead[1])[0] if lead else job.carried
                 mask = carried_mask(carried, column, padding.full, self.mask_dtype)
                 block = padding.values(mask, tuple(range(len(axes))), False)
                 job.extras[role] = _finish(mask, block, lead, True)
             else:
-                job.extras[role] = padding.mask(field, column.home, self.mask_dtype or "bool", lead)
+                job.extras[role] = padding.mask(field, column.output, self.mask_dtype or "bool", lead)
         return values
 
     def _plan(self, column: Column, lead: Shape | None, rows: int, leader: Job | None) -> tuple[Shape, Padding]:
@@ -152,8 +152,8 @@ class Pad(WidthOptions, ArrayRule):
 
 def _finish(column: Column, block: Array, lead: Shape | None, batch_first: bool) -> Array:
     if lead:
-        block = column.work.reshape(block, (*lead, *block.shape[1:]))
-    return column.deliver(block) if batch_first else column.deliver(column.work.move_axis(block, 0, 1), 1)
+        block = column.compute.reshape(block, (*lead, *block.shape[1:]))
+    return column.deliver(block) if batch_first else column.deliver(column.compute.move_axis(block, 0, 1), 1)
 
 
 def _unnest(field: Field, count: int | None) -> tuple[Field, int]:
@@ -161,7 +161,7 @@ def _unnest(field: Field, count: int | None) -> tuple[Field, int]:
     groups: list[Sequence[Any]] = [()] * len(field.values)
     for slot, value in zip(field.slots, map(as_list, field.present), strict=True):
         if is_array(value) and value.ndim:
-            value = Held(value).pieces((at,) for at in range(value.shape[0]))
+            value = BatchArray(value).pieces((at,) for at in range(value.shape[0]))
         if not isinstance(value, SEQUENCES) or any(item is None for item in value):
             raise field.error(slot, f"found {type(value).__name__}, but nested=True takes a list of sequences.")
         if count is not None and len(value) > count:

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.field import Field
+from .._arrays.batch_array import BatchArray
 from .._arrays.functions import Ragged
-from .._arrays.held import Held
-from .._arrays.reading import read
 from .._arrays.stacking import stack_column
 from .._backends import Array
-from .._errors import CollateError
+from .._base.errors import CollateError
+from .._columns.field import Field
+from .._columns.reading import read
 from .._tree import RECORDS, children, is_array, kind_of, map_arrays, rebuild
 from .base import Job, Rule
 
@@ -41,7 +41,7 @@ class Keep(Rule):
 def _converted(field: Field, slot: int) -> Any:
     def convert(array: Array) -> Array:
         column = read(field.with_values([array], [field.number(slot)]))
-        whole = column.work.reshape(column.flatten(), column.shapes[0])
+        whole = column.compute.reshape(column.flatten(), column.shapes[0])
         return column.deliver(whole, None)
 
     return map_arrays(convert, field.values[slot])
@@ -75,7 +75,7 @@ def _filled(result: Any, job: Job) -> Any:
     """A callable's result, with filler rows in all that has an entry for each sample."""
     count = len(job.field.values)
     if isinstance(result, Ragged):
-        offsets = Held(result.offsets)
+        offsets = BatchArray(result.offsets)
         return result._replace(offsets=offsets.deliver(offsets.select(np.minimum(np.arange(job.rows + 1), count))))
     if kind_of(type(result)) in RECORDS:
         return rebuild(result, {key: _filled(value, job) for key, value in children(result).items()})
@@ -85,4 +85,6 @@ def _filled(result: Any, job: Job) -> Any:
         return result
     if not is_array(result):
         return [*result.tolist(), *[None] * (job.rows - count)]
-    return stack_column(read(job.field.with_values(Held(result).pieces((row,) for row in range(count)))), job.rows)
+    return stack_column(
+        read(job.field.with_values(BatchArray(result).pieces((row,) for row in range(count)))), job.rows
+    )

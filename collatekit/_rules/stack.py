@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.fill import settle_fill
+from .._arrays.fill import normalize_fill
 from .._arrays.functions import Padded
 from .._arrays.stacking import stack_column
 from .._backends import Array
-from .._errors import CollateError, integer
+from .._base.errors import CollateError
+from .._base.options import integer
+from .._views.field import Rows, Stacked
 from .base import ArrayRule, Cut, Job, carried_mask
-from .rows import Rows, Stacked
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -40,7 +41,7 @@ class Stack(ArrayRule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(axis=integer("axis", self.axis), fill=None if self.fill is None else settle_fill(self.fill))
+        self._set(axis=integer("axis", self.axis), fill=None if self.fill is None else normalize_fill(self.fill))
         if self.optional and self.fill is None and not self.mask:
             raise CollateError(
                 "Stack(optional=True) would invent a zero for an absent value.\nGive it fill= or mask=True."
@@ -58,9 +59,9 @@ class Stack(ArrayRule):
                 carried = carried_mask(job.carried.with_values(given), column, np.zeros((job.rows, 0), np.int64), None)
                 job.extras["mask"] = stack_column(carried, job.rows)
             else:
-                job.extras["mask"] = column.home.from_host(present, 0)
+                job.extras["mask"] = column.output.from_host(present, 0)
             if not job.named:
-                job.extras["lengths"] = column.home.integers(present.astype(np.int64), 0)
+                job.extras["lengths"] = column.output.integers(present.astype(np.int64), 0)
         return values
 
     def _read(self, cut: Cut) -> Rows:

@@ -1,0 +1,92 @@
+"""An array of a batch, held for cutting."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._backends import Array, library_of
+from .._base.errors import CollateError
+from .._base.offsets import Ints, Shape
+from .._tree import is_array
+
+ALL = slice(None)
+
+
+class BatchArray:
+    """Cuts happen where they are cheap (for JAX, on a host view), and the pieces go back to the array's place."""
+
+    def __init__(self, array: Array) -> None:
+        if not is_array(array):
+            raise CollateError(f"found {type(array).__name__}, but expected an array.")
+        library = library_of(array)
+        self.output = library.locate([array]) or library
+        self.compute, (self.array,) = self.output.lower([array])
+        self.original = array
+        self.shape: Shape = tuple(array.shape)
+        self.dtype = self.compute.dtype_name(self.array.dtype)
+
+    def deliver(self, array: Array) -> Array:
+        return self.output.adopt(array, self.compute, self.dtype)
+
+    def replace(self, array: Array, dtype: str | None = None) -> Array:
+        """An array of `compute` with the same rows, placed as the original is."""
+        return self.output.place_of_batch(self.original).adopt(array, self.compute, dtype or self.dtype, 0)
+
+    def host(self) -> np.ndarray[Any, Any]:
+        return self.compute.to_host(self.array)
+
+    def pieces(self, windows: Iterable[tuple[Any, ...]]) -> list[Array]:
+        return [self.deliver(self.compute.slice(self.array, window)) for window in windows]
+
+    def select(self, index: Sequence[int] | Ints, axis: int = 0) -> Array:
+        """These entries of an axis, on `compute`: a view if they are a range."""
+        if isinstance(index, range):
+            return self.compute.slice(self.array, (*[ALL] * axis, slice(index.start, index.stop)))
+        return self.compute.take(self.array, self.compute.integers(np.asarray(index, np.int64)), axis)
+
+
+def host_integers(value: Any, name: str) -> Ints:
+    """Lengths or offsets from a list or any library's array, read once."""
+    if is_array(value):
+        found = BatchArray(value).host()
+    else:
+        try:
+            found = np.asarray(list(value))
+        except (ValueError, TypeError) as error:
+            raise CollateError(f"{name} must be a list or an array of integers: {error}") from None
+    if found.size and found.dtype.kind not in "iu":
+        raise CollateError(f"{name} must be integers, but found {found.dtype}.")
+    integers = found.astype(np.int64)
+    if integers.size and integers.min() < 0:
+        sample = int(np.argwhere(np.atleast_1d(integers) < 0)[0, 0])
+        raise CollateError(f"{name} must not be negative, but found {found.flat[integers.argmin()]}.", sample=sample)
+    return integers
+
+
+def windows(lengths: Ints, axes: Shape, widths: Shape, left: bool) -> list[list[slice]]:
+    """For each row of `lengths`, the slices of a padded sample's leading axes that hold its data."""
+    if (lengths > widths).any():
+        row = int((lengths > widths).any(axis=1).argmax())
+        raise CollateError(
+            f"length {np.squeeze(lengths[row]).tolist()}, but the batch is only {np.squeeze(widths).tolist()} wide.\n"
+            "Pass the lengths that belong to these values.",
+            sample=row,
+        )
+    found = []
+    for sizes in lengths.tolist():
+        window = [ALL] * (max(axes) + 1)
+        for axis, size, width in zip(axes, sizes, widths, strict=True):
+            window[axis] = slice(width - size, width) if left else slice(0, size)
+        found.append(window)
+    return found
+
+
+def sample_axes(axes: Shape, shape: Shape, lead: int = 1) -> Shape:
+    """A sample's axes counted from 0, in a batch of this shape with `lead` axes before the sample's."""
+    ndim = len(shape) - lead
+    if not all(-ndim <= axis < ndim for axis in axes):
+        raise CollateError(f"the samples of a batch of shape {shape} have no axis {np.squeeze(axes).tolist()}.")
+    return tuple(axis % ndim for axis in axes)

@@ -1,0 +1,25 @@
+"""Arithmetic on lengths and offsets, which are always NumPy integers on the host."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+Ints = np.ndarray[Any, np.dtype[np.int64]]
+Shape = tuple[int, ...]
+
+
+def offsets_of(lengths: Ints) -> Ints:
+    """Where each run starts, and then where the last ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def runs(starts: Any, lengths: Ints) -> Ints:
+    """`start, start + 1, ...` for each run, joined. With a start of 0 these are positions."""
+    offsets = offsets_of(lengths)
+    index = np.repeat(starts - offsets[:-1], lengths)
+    index += np.arange(offsets[-1])
+    return index

@@ -1,0 +1,73 @@
+"""The base of rules, collators and recipes: immutable values that their arguments describe."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+from .errors import CollateError
+
+PICKLE_FORMAT = 1
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Value:
+    """Printed, compared and pickled as the public arguments that differ from their defaults."""
+
+    def _set(self, **values: Any) -> None:
+        """Settle an argument, or keep what is derived from them. That is declared ClassVar, to be no argument."""
+        self.__dict__.update(values)
+
+    def _arguments(self) -> dict[str, Any]:
+        return {
+            field.name: _thaw(value)
+            for field in dataclasses.fields(self)
+            if _identity(value := getattr(self, field.name)) != _identity(field.default)
+        }
+
+    def __repr__(self) -> str:
+        arguments = self._arguments()
+        shown = []
+        for field in dataclasses.fields(self):
+            if not field.kw_only:
+                if field.name not in arguments or field.name == "axis":
+                    break
+                shown.append(repr(arguments.pop(field.name)))
+        shown += [f"{name}={value!r}" for name, value in arguments.items()]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Value) or type(other) is not type(self):
+            return NotImplemented
+        return bool(_identity(self._arguments()) == _identity(other._arguments()))
+
+    def __hash__(self) -> int:
+        return hash((type(self), *self._arguments()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format": PICKLE_FORMAT, "arguments": self._arguments()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > PICKLE_FORMAT:
+            raise CollateError(
+                f"this {type(self).__name__} was pickled in format {state['format']}, "
+                f"but this release reads up to {PICKLE_FORMAT}.\nUpgrade collatekit."
+            )
+        type(self).__init__(self, **state["arguments"])
+
+
+def _thaw(value: Any) -> Any:
+    if isinstance(value, MappingProxyType):
+        return {key: _thaw(item) for key, item in value.items()}
+    return tuple(map(_thaw, value)) if type(value) is tuple else value
+
+
+def _identity(value: Any) -> Any:
+    """What to compare, so that 0 is not 0.0 or False, and NaN is NaN."""
+    if isinstance(value, Mapping):
+        return {key: _identity(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [_identity(item) for item in value]
+    return (type(value), repr(value)) if isinstance(value, int | float | complex) else value

@@ -1,0 +1,1 @@
+"""A whole batch, read back: what `unbatch` and `split` work on."""

@@ -1,0 +1,73 @@
+"""Which rows each part of a split gets, and where it goes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any
+
+from .._arrays.batch_array import host_integers
+from .._backends import HOST, Array, library_of
+from .._base.errors import CollateError
+from .._base.options import integer
+from .._tree import map_arrays
+
+
+def choose_groups(
+    count: int, parts: Any, size: Any, groups: Iterable[Any] | None, even: bool, devices: Sequence[Any] | None
+) -> list[Sequence[int]]:
+    for name, option in (("groups", groups), ("devices", devices)):
+        if option is not None and (isinstance(option, str) or not isinstance(option, Iterable)):
+            raise CollateError(f"{name} must be a list with an entry for each part, but is {option!r}.")
+    if not count:
+        raise CollateError("the batch has no rows to split.")
+    if parts is size is groups is None and devices is not None:
+        parts = len(devices)
+    if sum(option is not None for option in (parts, size, groups)) != 1:
+        raise CollateError("split takes exactly one of parts, size= and groups=.")
+    chosen: list[Sequence[int]]
+    if groups is not None:
+        chosen = _checked(groups, count)
+    elif size is not None:
+        size = integer("size", size, 1)
+        chosen = [range(start, min(start + size, count)) for start in range(0, count, size)]
+    else:
+        parts = integer("parts", parts, 1)
+        each, more = divmod(count, parts)
+        starts = [at * each + min(at, more) for at in range(min(parts, count) + 1)]
+        chosen = [range(start, stop) for start, stop in pairwise(starts)]
+    if even and (len(set(map(len, chosen))) > 1 or count % (parts or size or 1)):
+        raise CollateError(
+            f"{count} rows do not split evenly.\nDrop even=True, or fill the batch up with the collator's rows=."
+        )
+    if devices is not None and len(devices) != len(chosen):
+        raise CollateError(
+            f"{count} rows give {len(chosen)} parts, but there are {len(devices)} devices.\nPass one for each part."
+        )
+    return chosen
+
+
+def _checked(groups: Iterable[Any], count: int) -> list[Sequence[int]]:
+    chosen = [host_integers(group, "groups") for group in groups]
+    if not all(group.ndim == 1 and group.size for group in chosen):
+        raise CollateError("each of groups must be a list of at least one row.")
+    seen = Counter(row for group in chosen for row in group.tolist())
+    for row in (*range(count), *seen):
+        if seen[row] != (row < count):
+            raise CollateError(f"groups name row {row} {seen[row]} times, but must name each of the {count} rows once.")
+    return [group.tolist() for group in chosen]
+
+
+def place(part: Any, device: Any) -> Any:
+    """The part with its arrays on a device. NumPy arrays beside another library's stay on the host."""
+    libraries = set()
+
+    def move(array: Array) -> Array:
+        libraries.add(library := library_of(array))
+        return array if library is HOST else library.at(device).move(array, 0 if array.ndim else None)
+
+    placed = map_arrays(move, part)
+    if libraries == {HOST}:
+        HOST.at(device)
+    return placed

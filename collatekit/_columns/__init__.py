@@ -1,0 +1,1 @@
+"""Reading one field of all samples into a column of one dtype."""

@@ -1,0 +1,86 @@
+"""Which values a conversion would change. Only a float may round."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from .._backends import HOST, Array, Backend
+from .._base.dtypes import Info, contains, holds_integer, info
+from .._base.errors import CollateError
+
+
+@cache
+def needs_check(source: str, target: str) -> bool:
+    """Whether the values decide if this conversion is faithful."""
+    if contains(target, source):
+        return False
+    of, to = info(source), info(target)
+    if of.kind in "Mm" or to.kind in "Mm":
+        raise CollateError(f"{source} is not converted to {target}.\nConvert the samples with astype first.")
+    return not (of.kind in "fc" and to.kind in (of.kind, "c") and of.high <= to.high)
+
+
+def first_misfit(compute: Backend, flat: Array, source: str, target: str) -> tuple[int, Any] | None:
+    """The position and value of the first element that `target` cannot hold."""
+    if not needs_check(source, target) or not compute.has_values or not flat.shape[0]:
+        return None
+    of, to = info(source), info(target)
+    if compute is not HOST and _fits_where_it_lies(compute, flat, of, to):
+        return None
+    values = compute.to_host(flat)
+    if values.dtype.isbuiltin == 2 or values.dtype == np.float16:
+        values = values.astype(np.float32)
+    if _plainly_fits(values, of, to):
+        return None
+    with np.errstate(all="ignore"):
+        misfits = _misfits(values, to)
+    position = int(misfits.argmax())
+    return (position, values[position].item()) if misfits[position] else None
+
+
+def _fits_where_it_lies(compute: Backend, flat: Array, of: Info, to: Info) -> bool:
+    """True if a summary shows that all values fit, so that they need not leave their device."""
+    xp = compute.xp
+    with compute.scope():
+        if of.kind == to.kind == "f" and of.itemsize > 1 and to.infinite:
+            return not compute.to_host(xp.any(xp.isfinite(flat) & (xp.abs(flat) >= to.overflow)))
+        if of.kind in "iu" and compute.accelerator:
+            signed = flat if of.kind == "i" else compute.astype(flat, "int64")  # torch cannot order wide unsigned ones
+            ends = compute.to_host(xp.stack([xp.min(signed), xp.max(signed)]))
+            return bool(of.low <= ends.item(0)) and _plainly_fits(ends, of, to)
+    return False
+
+
+def _plainly_fits(values: Array, of: Info, to: Info) -> bool:
+    if of.kind == "c" or (of.kind == "f" and to.kind not in "fc"):
+        return False
+    low, high = values.item(values.argmin()), values.item(values.argmax())
+    if of.kind != "f" and to.kind in "fc":
+        return bool(max(-low, high) <= 2**to.digits)
+    return bool(to.low <= low and high <= to.high)
+
+
+def _misfits(values: Array, to: Info) -> Array:
+    if values.dtype.kind == "c":
+        return _misfits(values.real, to) | (_misfits(values.imag, to) if to.kind == "c" else values.imag != 0)
+    if values.dtype.kind == "f":
+        if to.kind in "fc":
+            over = np.abs(values) >= to.overflow
+            return over & np.isfinite(values) if to.infinite else over
+        return ~((np.trunc(values) == values) & (values >= float(to.low)) & (values < float(to.high + 1)))
+    if to.kind not in "fc":
+        return (values < to.low) | (values > to.high)
+    size = np.where(values < 0, -values.astype(np.uint64), values.astype(np.uint64))
+    significant = size // np.maximum(size & -size, 1)
+    return (significant >= 2**to.digits) | (size > to.high)
+
+
+def scalar_fits(value: Any, target: str) -> bool:
+    """The same test for one Python number."""
+    if isinstance(value, int):
+        return holds_integer(target, value)
+    flat = np.array([value])
+    return first_misfit(HOST, flat, HOST.dtype_name(flat.dtype), target) is None

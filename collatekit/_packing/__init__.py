@@ -1,1 +1,0 @@
-"""Layer 3: packed rows, and batches by token budget."""

@@ -1,0 +1,1 @@
+"""Which samples go together, from their lengths alone: bins, the sampler, streams and their states."""

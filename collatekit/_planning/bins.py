@@ -1,0 +1,170 @@
+"""Which samples share a row, from their lengths alone."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, Literal, overload
+
+import numpy as np
+
+from .._arrays.batch_array import host_integers
+from .._base.errors import CollateError
+from .._base.offsets import Ints, offsets_of, runs
+from .._base.options import choice, integer
+
+Strategy = Literal["best_fit", "first_fit", "sequential"]
+
+
+class Groups(Sequence[list[int]]):
+    """Lists of indices, held as two arrays: millions of lists would take longer to build than to plan."""
+
+    def __init__(self, order: Ints, sizes: Ints) -> None:
+        self.order, self.sizes, self.offsets = order, sizes, offsets_of(sizes)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @overload
+    def __getitem__(self, index: int) -> list[int]: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[list[int]]: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        picked = range(len(self))[index]
+        if isinstance(picked, range):
+            return [self[at] for at in picked]
+        return self.order[self.offsets[picked] : self.offsets[picked + 1]].tolist()
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return (self.order[start:stop].tolist() for start, stop in pairwise(self.offsets.tolist()))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(self[:]) if len(self) <= 20 else f"[{str(self[:10])[1:-1]}, ... {len(self):,} groups]"
+
+    def __reduce__(self) -> Any:
+        return list, (self[:],)
+
+
+def plan_packs(
+    lengths: Any, capacity: int, *, strategy: Strategy = "best_fit", max_segments: int | None = None
+) -> Sequence[list[int]]:
+    """Group samples into rows of `capacity` tokens, and return each row's indices.
+
+    Args:
+        lengths: Each sample's length, from 1 to `capacity`.
+        capacity: The tokens in a row.
+        strategy: `"best_fit"` puts the longest first, each in the fullest row that has room. `"first_fit"` takes
+            them in order, each in the first row that has room. `"sequential"` keeps their order.
+        max_segments: The most samples in a row.
+    """
+    capacity = integer("capacity", capacity, 1)
+    check_strategy(strategy, max_segments)
+    return group(read_lengths(lengths, capacity, "the capacity"), capacity, strategy, max_segments)
+
+
+def check_strategy(strategy: Any, max_segments: Any) -> int | None:
+    choice("strategy", strategy, *_STRATEGIES)
+    return None if max_segments is None else integer("max_segments", max_segments, 1)
+
+
+def read_lengths(lengths: Any, limit: int, name: str) -> Ints:
+    found = host_integers(lengths, "lengths")
+    if found.ndim != 1:
+        raise CollateError(f"lengths must have one axis, but has shape {found.shape}.")
+    if found.size and not found.min():
+        raise CollateError("it is empty.\nLeave empty samples out.", sample=int(found.argmin()))
+    if found.size and found.max() > limit:
+        sample = int((found > limit).argmax())
+        raise CollateError(
+            f"length {found[sample]}, but {name} is {limit}.\nCut or split the sample, or raise the limit.",
+            sample=sample,
+        )
+    return found
+
+
+def group(lengths: Ints, capacity: int, strategy: str, max_segments: int | None) -> Groups:
+    if not len(lengths):
+        return Groups(lengths, lengths)
+    return _STRATEGIES[strategy](lengths, capacity, int(max_segments or capacity))
+
+
+def longest_first(lengths: Ints) -> Ints:
+    gaps = lengths.max() - lengths
+    return np.argsort(gaps.astype(np.min_scalar_type(gaps.max())), kind="stable")  # 16 bits sort by radix
+
+
+def _best_fit(lengths: Ints, capacity: int, max_segments: int) -> Groups:
+    """Planned on the histogram: rows that have had the same history are one range, and are filled at once."""
+    order = longest_first(lengths)
+    ordered = lengths[order]
+    firsts = np.flatnonzero(np.diff(ordered, prepend=0))
+    open_rows: dict[int, list[tuple[int, int, int]]] = {}  # by free room: first row, rows, samples in each
+    rooms: list[int] = []  # its keys, sorted
+    steps = []  # first row, rows, samples that each had, samples that each gets
+    total = 0
+
+    def keep(room: int, first: int, rows: int, held: int) -> None:
+        if rows and room and held < max_segments:
+            if room not in open_rows:
+                insort(rooms, room)
+            open_rows.setdefault(room, []).append((first, rows, held))
+
+    for length, left in zip(ordered[firsts].tolist(), np.diff(firsts, append=len(order)).tolist(), strict=True):
+        while left:
+            at = bisect_left(rooms, length)
+            if at < len(rooms):
+                room = rooms[at]
+                first, rows, held = open_rows[room].pop()
+                if not open_rows[room]:
+                    del open_rows[room], rooms[at]
+            else:
+                room, first, rows, held = capacity, total, left, 0
+            each = min(room // length, max_segments - held, left)
+            used = min(rows, left // each)
+            steps.append((first, used, held, each))
+            left -= used * each
+            if held:
+                keep(room, first + used, rows - used, held)
+            else:
+                total += used
+            keep(room - each * length, first, used, held + each)
+    first_rows, counts, helds, eaches = np.array(steps, np.int64).T
+    row, had, gets = runs(first_rows, counts), np.repeat(helds, counts), np.repeat(eaches, counts)
+    sizes = np.bincount(row, gets, total).astype(np.int64)
+    packed = np.empty_like(order)
+    packed[runs(offsets_of(sizes)[row] + had, gets)] = order
+    return Groups(packed, sizes)
+
+
+def _first_fit(lengths: Ints, capacity: int, max_segments: int) -> Groups:
+    """A tree of the greatest room below each node finds the first row in logarithmic time."""
+    most = min(len(lengths), 2 * int(lengths.sum()) // capacity + len(lengths) // max_segments + 1)
+    leaves = 1 << most.bit_length()
+    room, held, rows = [capacity] * (2 * leaves), [0] * leaves, []
+    for length in lengths.tolist():
+        node = 1
+        while node < leaves:
+            node = 2 * node + (room[2 * node] < length)
+        rows.append(node - leaves)
+        held[node - leaves] += 1
+        room[node] = room[node] - length if held[node - leaves] < max_segments else 0
+        while node > 1 and room[node >> 1] != (best := max(room[node], room[node ^ 1])):
+            node >>= 1
+            room[node] = best
+    return Groups(np.argsort(rows, kind="stable"), np.bincount(rows))
+
+
+def _sequential(lengths: Ints, capacity: int, max_segments: int) -> Groups:
+    offsets = offsets_of(lengths)
+    reach = np.searchsorted(offsets, offsets + capacity, side="right") - 1
+    starts = [0]
+    while starts[-1] < len(lengths):
+        starts.append(min(reach.item(starts[-1]), starts[-1] + max_segments))
+    return Groups(np.arange(len(lengths)), np.diff(starts))
+
+
+_STRATEGIES = {"best_fit": _best_fit, "first_fit": _first_fit, "sequential": _sequential}

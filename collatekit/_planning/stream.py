@@ -1,0 +1,173 @@
+"""Packing an iterable, batch by batch."""
+
+from __future__ import annotations
+
+import zlib
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from .._arrays.batch_array import BatchArray
+from .._base.errors import CollateError
+from .._columns.field import Destination, Field, iterate
+from .._columns.reading import read, refuse_unfaithful
+from .._tree import is_array
+from .._workers.handover import hand_over
+from . import state as states
+from .bins import Groups, group
+from .placement import Pieces, check_length
+
+OVERFLOW_FIX = "Raise the length, or choose overflow='truncate' or overflow='split'."
+_LOOKAHEAD = 4  # batches
+_KIND = "Pack.stream"
+
+
+class _Piece(NamedTuple):
+    """The rest of a sample, from `start`. Of the newest sample, that may be more than a row."""
+
+    number: int
+    start: int
+    length: int
+
+
+class PackStream(Iterator[Any]):
+    def __init__(self, pack: Any, rows: int, keys: list[Any], samples: Iterable[Any]) -> None:
+        self._pack, self._rows, self._keys = pack, rows, keys
+        self._source = iterate(samples)
+        self._taken = 0
+        self._checksum = 0  # of the lengths of all that was taken
+        self._waiting: list[_Piece] = []  # oldest first
+        self._samples: dict[int, Any] = {}
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        self._top_up()
+        if not self._waiting:
+            raise StopIteration
+        rows = self._choose_rows()
+        batch = hand_over(self._assemble, rows)
+        gone = {piece for row in rows for piece in row}
+        self._waiting = [piece for piece in self._waiting if piece not in gone]
+        self._samples = {piece.number: self._samples[piece.number] for piece in self._waiting}
+        return batch
+
+    def _lengths(self, sample: Any) -> dict[Any, int]:
+        fields = sample if isinstance(sample, Mapping) else {self._keys[0]: sample}
+        found: dict[Any, Any] = {key: fields.get(key) for key in self._keys}
+        return {
+            key: value.shape[0] if is_array(value) else len(value)
+            for key, value in found.items()
+            if (value.ndim if is_array(value) else hasattr(value, "__len__"))
+        }
+
+    def _note(self, sample: Any) -> dict[Any, int]:
+        lengths = self._lengths(sample)
+        self._taken += 1
+        self._checksum = zlib.crc32(b"%d," % max(lengths.values(), default=0), self._checksum)
+        return lengths
+
+    def _top_up(self) -> None:
+        pack, waiting = self._pack, self._waiting
+        capacity, ahead = pack.length, _LOOKAHEAD * self._rows
+        tokens = sum(min(piece.length, capacity) for piece in waiting)
+        while tokens < ahead * capacity and len(waiting) < ahead * (pack.max_segments or capacity):
+            if waiting and waiting[-1].length > capacity:
+                number, start, length = waiting.pop()
+                waiting += [
+                    _Piece(number, start, capacity),
+                    _Piece(number, start + capacity, length - capacity),
+                ]
+            elif not self._take():
+                return
+            tokens += min(waiting[-1].length, capacity)
+
+    def _take(self) -> bool:
+        """Let the source's next sample wait. After an error for a bad one, the stream can go on without it."""
+        for sample in islice(self._source, 1):
+            pack, number = self._pack, self._taken
+            lengths = self._note(sample)
+            length = max(lengths.values(), default=0)
+            required = [key for key, rule in pack._packed.items() if not rule.optional]
+            if len(set(lengths.values())) != 1 or not all(key in lengths for key in required):
+                pack._collate([sample], None, [number])  # raises, as for any batch
+            field = Field([sample], Destination(), (required[0],), [number])
+            check_length(length, pack.length, pack.overflow, field, 0, OVERFLOW_FIX)
+            self._samples[number] = sample
+            self._waiting.append(_Piece(number, 0, length if pack.overflow == "split" else min(length, pack.length)))
+            return True
+        return False
+
+    def _choose_rows(self) -> list[list[_Piece]]:
+        pack = self._pack
+        ready = [piece for piece in self._waiting if piece.length <= pack.length]
+        groups = group(np.array([piece.length for piece in ready]), pack.length, pack.strategy, pack.max_segments)
+        oldest = np.minimum.reduceat(groups.order, groups.offsets[:-1])
+        filled = np.add.reduceat(np.array([ready[at].length for at in groups.order]), groups.offsets[:-1])
+        by_need = np.argsort(oldest) if pack.strategy == "sequential" else np.lexsort((oldest, -filled, oldest > 0))
+        rows = [groups[row] for row in sorted(by_need[: self._rows].tolist(), key=oldest.item)]
+        chosen = {at for row in rows for at in row}
+        for at in sorted(chosen):  # a split sample's pieces leave in their order
+            if at and at - 1 not in chosen and ready[at - 1].number == ready[at].number:
+                chosen.remove(at)
+        return [kept for row in rows if (kept := [ready[at] for at in row if at in chosen])]
+
+    def _assemble(self, rows: list[list[_Piece]]) -> Any:
+        pieces = np.array([piece for row in rows for piece in row])
+        spans: dict[int, slice] = {}
+        for number, start, length in sorted(pieces.tolist()):
+            spans[number] = slice(spans[number].start if number in spans else start, start + length)
+        samples = [self._window(number, span) for number, span in spans.items()]
+        slots = np.searchsorted(list(spans), pieces[:, 0])
+        starts = pieces[:, 1] - np.array([span.start for span in spans.values()])[slots]
+        groups = Groups(np.arange(len(pieces)), np.array(list(map(len, rows))))
+        return self._pack._collate(samples, (Pieces(slots, starts, pieces[:, 2]), groups), list(spans))
+
+    def _window(self, number: int, span: slice) -> Any:
+        """The sample with only the tokens that this batch takes, so that a long one is not read again and again."""
+        sample = self._samples[number]
+        lengths = self._lengths(sample)
+        if span == slice(0, max(lengths.values())):
+            return sample
+        if not isinstance(sample, Mapping):
+            return _sliced(sample, span, self._keys[0], number)
+        return {key: _sliced(value, span, key, number) if key in lengths else value for key, value in sample.items()}
+
+    def _settings(self) -> dict[str, Any]:
+        names = ("length", "rows", "strategy", "overflow", "max_segments")
+        return {name: getattr(self._pack, name) for name in names} | {"fields": sorted(map(str, self._keys))}
+
+    def state_dict(self) -> dict[str, Any]:
+        """The stream's place, as plain data that holds no sample."""
+        waiting = list(map(list, self._waiting))
+        return states.save(_KIND, self._settings(), taken=self._taken, checksum=self._checksum, waiting=waiting)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Read the source up to a saved place, keeping the samples that were waiting."""
+        states.check(state, _KIND, self._settings())
+        if self._taken:
+            raise CollateError("this stream has begun.\nLoad the state into a new one, with the source at its start.")
+        waiting = [_Piece(*piece) for piece in state["waiting"]]
+        wanted = {piece.number for piece in waiting}
+        for sample in islice(self._source, state["taken"]):
+            if self._taken in wanted:
+                self._samples[self._taken] = sample
+            self._note(sample)
+        if (self._taken, self._checksum) != (state["taken"], state["checksum"]):
+            raise CollateError(
+                f"the state was saved for other lengths: the source's first {state['taken']} samples are not "
+                "those that the stream had taken.\nGive it the same source, in the same order, from its start."
+            )
+        self._waiting = waiting
+
+
+def _sliced(value: Any, span: slice, key: Any, number: int) -> Any:
+    if isinstance(value, Sequence):
+        return list(islice(value, span.start, span.stop)) if isinstance(value, deque) else value[span]
+    field = Field([value], Destination(), (key,), [number])
+    refuse_unfaithful(field)
+    return BatchArray(value if is_array(value) else read(field).arrays()[0]).pieces([(span,)])[0]

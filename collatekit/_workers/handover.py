@@ -1,0 +1,29 @@
+"""Whether this process is a torch DataLoader's worker, and what follows from it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from .._backends import memory
+
+
+def worker_info() -> Any:
+    """torch's description of this worker, or None. torch is not imported for it."""
+    ask = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
+    return ask and ask()
+
+
+def hand_over(collate: Callable[[Any], Any], samples: Any) -> Any:
+    """`collate(samples)`. In a worker, it is built and wrapped so that it reaches the main process cheaply."""
+    if sys.platform != "linux" or worker_info() is None or memory.allocator.get() is not None:
+        return collate(samples)
+    from .blocks import BatchAllocator
+    from .parcel import wrap
+
+    token = memory.allocator.set(BatchAllocator().allocate)
+    try:
+        return wrap(collate(samples))
+    finally:
+        memory.allocator.reset(token)
