@@ -1,0 +1,82 @@
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from .._base.offsets import Ints
+from .patterns import Pattern
+
+class Table:
+    """One field of all samples: where each lies in memory. All share a library, a dtype and a number of axes."""
+
+    library: Literal["python", "numpy", "torch"]
+    dtype: str
+    ndim: int
+    kind: int  # those three as one number
+    absent: int  # how many samples are None
+
+    def headers(self) -> Ints:
+        """For each sample: 0 if it is absent, then its address, its shape, and its strides in bytes."""
+
+    def lengths(self) -> Ints | None:
+        """Each sample's size on axis 0. None if there is no such axis, or if the samples differ on another."""
+
+    def within(self, low: float, high: float) -> bool:
+        """Whether all integers lie strictly between the bounds, or all finite floats below `high` in magnitude."""
+
+class Writer:
+    """Writes the arrays of one field from tables of one kind. It is immutable.
+
+    Args:
+        form: A block is stacked or padded.
+        table: An example of the kind.
+        outputs: Each array's role, its dtype, the bytes of its fill (or of a mask's True), and None or its receiver.
+        ragged: For each padded or joined axis: its number, the longest that fits, and None or what gives the width.
+        declared: The size that each axis must have, or -1.
+        bounds: As for `Table.within`, where the values are converted to a dtype that may not hold them.
+        allocate: Gives the memory for an array of `large` bytes or more.
+        count_threads: Says how many threads a long copy may use. Without it, that is one.
+    """
+
+    def __init__(
+        self,
+        form: Literal["block", "joined", "packed"],
+        table: Table,
+        outputs: tuple[tuple[str, str, bytes, Callable[[Any], Any] | None], ...],
+        ragged: tuple[tuple[int, int, Callable[[int], int] | None], ...],
+        declared: tuple[int, ...],
+        bounds: tuple[float, float] | None,
+        allocate: Callable[[tuple[int, ...], np.dtype[Any]], np.ndarray[Any, Any]],
+        large: int,
+        count_threads: Callable[[], int] | None,
+        batch_axis: int = 0,
+        left: bool = False,
+        truncate: Literal["left", "right"] | None = None,
+        lengths_by_axis: bool = False,
+        spare: bool = False,
+        first_position: int = 0,
+    ) -> None: ...
+    def __call__(self, table: Table, rows: int, given: object, bytes_left: int, results: list[Any], /) -> int:
+        """Append the arrays to `results`, and return the bytes that are then left, or -1 to decline.
+
+        `given` is None, the extent of the field that this one follows or indexes into, or the pieces to pack.
+        """
+
+def read(values: Sequence[Any], most_bytes: int, tuples: bool, any_device: bool, /) -> Table | None:
+    """The table of arrays, tensors, NumPy scalars, Python numbers or lists of those numbers, with None where absent."""
+
+def view(cells: np.ndarray[Any, Any], lengths: Ints, /) -> Table | None:
+    """The table of sequences that lie one after another on axis 0."""
+
+def match(pattern: Pattern, leaves: int, samples: Sequence[Any], most_bytes: int, /) -> list[Any] | None:
+    """Each leaf's table, or the tuple of its values. None unless every sample fits the pattern."""
+
+def use_torch(
+    tensor: type,
+    parameter: type,
+    exchange_api: object,
+    runs_eagerly: Callable[[], bool],
+    is_grad_enabled: Callable[[], bool],
+    /,
+) -> bool:
+    """Let tensors be read from now on. False for a torch that lacks DLPack's exchange API."""

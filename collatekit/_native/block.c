@@ -1,0 +1,143 @@
+// Stacking and padding: each sample gets one row of a block. Stacking is padding with no ragged axis.
+
+#include "writer.h"
+
+typedef struct {
+  const Call *call;
+  int64_t shape[MAX_AXES];   // of one padded sample
+  int64_t widths[MAX_AXES];  // of the ragged axes
+  const Output *output;      // the one that is being written
+  Target target;
+} Block;
+
+static Status find_widths(Block *block) {
+  const Writer *writer = block->call->writer;
+  const Table *table = block->call->table;
+  Status status = DONE;
+  for (int at = 0; status == DONE && at < writer->ragged_count; at++) {
+    const RaggedAxis *ragged = &writer->ragged[at];
+    int64_t longest = 0;
+    for (Py_ssize_t row = 0; row < table->count; row++) longest = Py_MAX(longest, length_of(table, row, ragged->axis));
+    if (longest > ragged->limit && writer->truncation == KEEP_ALL) return DECLINED;
+    status = fit_width(ragged, Py_MIN(longest, ragged->limit), &block->widths[at]);
+  }
+  return status;
+}
+
+// Take the leader's widths. Each sample that has the field must have the leader's lengths.
+static Status follow_widths(Block *block) {
+  const Writer *writer = block->call->writer;
+  const Table *table = block->call->table;
+  const int64_t *lengths;
+  Status status = read_extent(block->call, &lengths, block->widths);
+  for (Py_ssize_t row = 0; status == DONE && row < table->count; row++)
+    for (int at = 0; at < writer->ragged_count && header_of(table, row)[PRESENCE] != ABSENT; at++)
+      if (length_of(table, row, writer->ragged[at].axis) != lengths[row * writer->ragged_count + at]) return DECLINED;
+  return status;
+}
+
+// The stretch of a ragged axis that a row's data takes.
+static Axis place_on(const Block *block, int64_t row, int at) {
+  const Writer *writer = block->call->writer;
+  int64_t width = block->widths[at], size = Py_MIN(length_of(block->call->table, row, writer->ragged[at].axis), width);
+  return (Axis){width, size, writer->left ? width - size : 0};
+}
+
+static void write_values(const void *context, int64_t first, int64_t stop) {
+  const Block *block = context;
+  const Writer *writer = block->call->writer;
+  const Table *table = block->call->table;
+  const int64_t *strides = block->target.strides;
+  const Copy copy = {table->dtype, block->output->dtype, block->output->constant};
+  Axis axes[MAX_AXES];
+  if (table->contiguous && !table->absent && !writer->ragged_count && !writer->batch_axis && stop <= table->count) {
+    int64_t count = (stop - first) * product(block->shape, table->ndim);  // these rows are one line already
+    axes[0] = (Axis){count, count, 0, DTYPES[copy.source].itemsize, DTYPES[copy.target].itemsize};
+    write_box(&copy, block->target.data + first * strides[0], address_in(header_of(table, first)), axes, 1);
+    return;
+  }
+  for (int64_t row = first; row < stop; row++) {
+    const int64_t *header = is_present(table, row) ? header_of(table, row) : NULL;
+    const char *source = header ? address_in(header) : NULL;
+    for (int axis = 0, at = 0; axis < table->ndim; axis++) {
+      bool ragged = at < writer->ragged_count && writer->ragged[at].axis == axis;
+      axes[axis] = ragged ? place_on(block, row, at++) : (Axis){block->shape[axis], block->shape[axis]};
+      axes[axis].target_stride = strides[axis + (axis >= writer->batch_axis)];
+      if (!source) continue;
+      axes[axis].source_stride = header[SHAPE + table->ndim + axis];
+      if (writer->truncation == CUT_LEFT) source += (header[SHAPE + axis] - axes[axis].size) * axes[axis].source_stride;
+    }
+    write_box(&copy, block->target.data + row * strides[writer->batch_axis], source, axes, table->ndim);
+  }
+}
+
+// A mask is padded like a sample that holds True everywhere.
+static void write_mask(const void *context, int64_t first, int64_t stop) {
+  static const char zero[MAX_ITEMSIZE];
+  const Block *block = context;
+  const Copy copy = {block->output->dtype, block->output->dtype, zero};
+  int count = block->call->writer->ragged_count;
+  for (int64_t row = first; row < stop; row++) {
+    Axis axes[MAX_AXES];
+    for (int at = 0; at < count; at++) {
+      axes[at] = place_on(block, row, at);
+      axes[at].target_stride = block->target.strides[at + 1];
+    }
+    const char *source = is_present(block->call->table, row) ? block->output->constant : NULL;
+    write_box(&copy, block->target.data + row * block->target.strides[0], source, axes, count);
+  }
+}
+
+static Status write_array(Block *block, Call *call, const int64_t *sample_shape, int ndim, int batch_axis, Task *task) {
+  int64_t shape[MAX_AXES + 1];
+  for (int axis = 0; axis < ndim; axis++) shape[axis + (axis >= batch_axis)] = sample_shape[axis];
+  shape[batch_axis] = call->rows;
+  Dtype dtype = block->output->dtype;
+  bool counted = block->output->role == VALUES || ndim;  // max_bytes leaves out what has one number for each row
+  if (counted && spend(call, times(product(shape, ndim + 1), DTYPES[dtype].itemsize)) != DONE) return DECLINED;
+  Status status = open_target(call, dtype, shape, ndim + 1, &block->target);
+  if (status == DONE) status = run_task(task, block, call->rows, block->target.nbytes, call->writer->count_threads);
+  return close_target(call, block->output, &block->target, status);
+}
+
+// The lengths after truncation or, for an extent, before it.
+static Status write_lengths(Block *block, Call *call) {
+  const Writer *writer = call->writer;
+  const Output *output = block->output;
+  int count = writer->ragged_count;
+  for (int at = 0; at < count; at++)
+    if (!holds(output->dtype, block->widths[at])) return DECLINED;
+  int64_t shape[] = {call->rows, count};
+  int ndim = count != 1 || writer->lengths_by_axis || output->role == EXTENT ? 2 : 1;
+  Status status = open_target(call, output->dtype, shape, ndim, &block->target);
+  if (status != DONE) return status;
+  for (int64_t row = 0; row < call->rows; row++) {
+    for (int at = 0; at < count; at++) {
+      int64_t length = length_of(call->table, row, writer->ragged[at].axis);
+      if (output->role == LENGTHS) length = Py_MIN(length, block->widths[at]);
+      put_integer(block->target.data, output->dtype, row * count + at, length);
+    }
+  }
+  if (output->role == EXTENT) return add_extent(call, &block->target, block->widths);
+  return close_target(call, output, &block->target, DONE);
+}
+
+Status write_block(Call *call) {
+  const Writer *writer = call->writer;
+  Block block;
+  block.call = call;
+  Status status = common_shape(call, block.shape);
+  if (status == DONE) status = call->given == Py_None ? find_widths(&block) : follow_widths(&block);
+  for (int at = 0; status == DONE && at < writer->ragged_count; at++) block.shape[writer->ragged[at].axis] = block.widths[at];
+  for (int at = 0; status == DONE && at < writer->output_count; at++) {
+    block.output = &writer->outputs[at];
+    switch (block.output->role) {
+      case VALUES: status = write_array(&block, call, block.shape, call->table->ndim, writer->batch_axis, write_values); break;
+      case MASK: status = write_array(&block, call, block.widths, writer->ragged_count, 0, write_mask); break;
+      case LENGTHS:
+      case EXTENT: status = write_lengths(&block, call); break;
+      default: status = DECLINED;
+    }
+  }
+  return status;
+}

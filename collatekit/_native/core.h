@@ -1,0 +1,129 @@
+// The compiled core. It reads the headers of samples into a table, and writes a batch's arrays from such a table.
+// It knows no rule and words no error: it declines what it has not fully checked, and Python then takes over.
+// _core.pyi describes what Python sees of it.
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL collatekit_numpy
+#ifndef LOADS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifndef Py_BEGIN_CRITICAL_SECTION  // before Python 3.13 the GIL is that lock
+#define Py_BEGIN_CRITICAL_SECTION(object) {
+#define Py_END_CRITICAL_SECTION() }
+#endif
+
+enum { MAX_AXES = 8, MAX_ITEMSIZE = 16 };
+
+// FAILED means that a Python exception is set.
+typedef enum { FAILED = -1, DECLINED = 0, DONE = 1 } Status;
+
+// The dtypes up to FLOAT64 can be converted. The others are only copied.
+typedef enum {
+  BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT32, FLOAT64,
+  FLOAT16, COMPLEX64, COMPLEX128, BFLOAT16, FLOAT8_E4M3FN, FLOAT8_E5M2, DTYPE_COUNT
+} Dtype;
+
+typedef struct {
+  const char *name;
+  int itemsize;
+  int numpy;  // NumPy's type number, or that of an integer of this size where NumPy lacks the dtype
+} DtypeInfo;
+
+extern const DtypeInfo DTYPES[DTYPE_COUNT];
+
+typedef enum { PYTHON, NUMPY, TORCH } Library;
+
+// A blank is an empty list among nested ones: it is there, but only the other samples tell its axes.
+typedef enum { ABSENT, BLANK, PRESENT } Presence;
+
+// One field of all samples. Each has a header: its presence, its address, its shape, and its strides in bytes.
+typedef struct {
+  PyObject_VAR_HEAD
+  PyObject *owner;  // keeps the samples' memory alive
+  char *numbers;    // our copy of Python numbers and NumPy scalars, which have no memory to point at
+  Library library;
+  Dtype dtype;
+  int ndim;
+  bool contiguous;  // whether the samples lie one after another, in C order
+  Py_ssize_t count, absent;
+  int64_t elements;
+  int64_t headers[];
+} Table;
+
+extern PyTypeObject TableType, WriterType;
+
+enum { PRESENCE, ADDRESS, SHAPE };
+
+static inline int64_t *header_of(const Table *table, Py_ssize_t sample) {
+  return (int64_t *)table->headers + sample * (SHAPE + 2 * table->ndim);
+}
+
+static inline const char *address_in(const int64_t *header) { return (const char *)(intptr_t)header[ADDRESS]; }
+
+// All that the choice of a writer depends on, as one number.
+static inline long kind_of(const Table *table) { return table->library | table->dtype << 2 | table->ndim << 8; }
+
+// Sizes are never negative, and stop at INT64_MAX instead of overflowing.
+static inline int64_t plus(int64_t a, int64_t b) { return a > INT64_MAX - b ? INT64_MAX : a + b; }
+static inline int64_t times(int64_t a, int64_t b) { return (a | b) >> 31 && b && a > INT64_MAX / b ? INT64_MAX : a * b; }
+
+static inline int64_t product(const int64_t *sizes, int count) {
+  int64_t total = 1;
+  for (int at = 0; at < count; at++) total = times(total, sizes[at]);
+  return total;
+}
+
+// table.c
+
+typedef struct {
+  int64_t most_bytes;  // a field is declined if a copy of it could be larger
+  bool tuples;         // whether tuples are read as lists are
+  bool any_device;     // whether tensors may lie off the host; only the CUDA kernel can use such a table
+  bool eager;          // set once torch has said that nothing traces or transforms this call
+} Reading;
+
+Status load_numpy_types(void);
+Dtype dtype_of_numpy(PyArray_Descr *descr);  // DTYPE_COUNT for one that the core lacks
+Table *new_table(Library library, Dtype dtype, int ndim, Py_ssize_t count);
+void lay_end_to_end(Table *table, const char *start);
+Status read_table(PyObject *values, Reading *reading, Table **table);
+Status view_cells(PyArrayObject *cells, PyArrayObject *lengths, Table **table);
+const int64_t *integers_in(PyObject *array, int64_t count);
+
+// tensors.c, numbers.c and match.c. `values` is a tuple, and `first` its first item that is not None.
+
+PyObject *use_torch(PyObject *module, PyObject *arguments);
+bool is_tensor(PyObject *value);
+Status read_tensors(PyObject *values, Reading *reading, Table **table);
+Status read_numbers(PyObject *values, PyObject *first, const Reading *reading, Table **table);
+Status match_samples(PyObject *pattern, PyObject *samples, Reading *reading, PyObject *fields);
+
+// copy.c
+
+// One axis of a box that is written whole: `lead` entries of fill, `size` from the source, and fill up to `width`.
+typedef struct {
+  int64_t width, size, lead;
+  int64_t source_stride, target_stride;
+} Axis;
+
+typedef struct {
+  Dtype source, target;
+  const char *fill;  // one element of the target's dtype
+} Copy;
+
+bool can_convert(Dtype source, Dtype target);
+void write_box(const Copy *copy, char *target, const char *source, Axis *axes, int ndim);
+bool values_within(const Table *table, double low, double high);
+
+// threads.c
+
+typedef void Task(const void *context, int64_t first, int64_t stop);
+Status run_task(Task *task, const void *context, int64_t items, int64_t nbytes, PyObject *count_threads);

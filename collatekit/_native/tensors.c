@@ -1,0 +1,110 @@
+// torch tensors, read through DLPack's C exchange API. That needs no header of torch's, and leaves no mark on a tensor.
+
+#include "core.h"
+
+// The part of DLPack's binary interface, major version 1, that is used here.
+typedef struct {
+  char *data;
+  int32_t device_type, device_id, ndim;
+  uint8_t code, bits;
+  uint16_t lanes;
+  int64_t *shape, *strides;  // the strides count elements
+  uint64_t byte_offset;
+} TensorView;
+
+typedef struct {
+  uint32_t major, minor;
+  void *previous, *allocate, *to_managed, *from_managed;
+  int (*view)(void *tensor, TensorView *view);
+} Exchange;
+
+enum { DEVICE_CPU = 1 };
+enum { CODE_INT, CODE_UINT, CODE_FLOAT, CODE_BFLOAT = 4, CODE_COMPLEX, CODE_BOOL, CODE_E4M3FN = 10, CODE_E5M2 = 12 };
+
+static const uint8_t CODES[DTYPE_COUNT] = {
+    CODE_BOOL,  CODE_INT,   CODE_INT,   CODE_INT,     CODE_INT,     CODE_UINT,   CODE_UINT,   CODE_UINT, CODE_UINT,
+    CODE_FLOAT, CODE_FLOAT, CODE_FLOAT, CODE_COMPLEX, CODE_COMPLEX, CODE_BFLOAT, CODE_E4M3FN, CODE_E5M2,
+};
+
+// Set once, when the torch backend is imported.
+static struct {
+  PyObject *tensor, *parameter, *runs_eagerly, *is_grad_enabled;
+  PyObject *requires_grad, *is_neg, *is_conj;  // the class's own descriptors, which spare a lookup for each tensor
+  const Exchange *exchange;
+} torch;
+
+PyObject *use_torch(PyObject *module, PyObject *arguments) {
+  PyObject *tensor, *parameter, *capsule, *runs_eagerly, *is_grad_enabled;
+  if (!PyArg_ParseTuple(arguments, "OOOOO", &tensor, &parameter, &capsule, &runs_eagerly, &is_grad_enabled)) return NULL;
+  const Exchange *exchange = NULL;
+  if (PyCapsule_IsValid(capsule, "dlpack_exchange_api")) exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
+  if (!exchange || exchange->major != 1 || !exchange->view) Py_RETURN_FALSE;
+  if (!(torch.requires_grad = PyObject_GetAttrString(tensor, "requires_grad"))) return NULL;
+  if (!(torch.is_neg = PyObject_GetAttrString(tensor, "is_neg"))) return NULL;
+  if (!(torch.is_conj = PyObject_GetAttrString(tensor, "is_conj"))) return NULL;
+  if (!Py_TYPE(torch.requires_grad)->tp_descr_get) Py_RETURN_FALSE;
+  torch.exchange = exchange;
+  torch.runs_eagerly = Py_NewRef(runs_eagerly);
+  torch.is_grad_enabled = Py_NewRef(is_grad_enabled);
+  torch.parameter = Py_NewRef(parameter);
+  torch.tensor = Py_NewRef(tensor);
+  Py_RETURN_TRUE;
+}
+
+bool is_tensor(PyObject *value) {
+  PyObject *type = (PyObject *)Py_TYPE(value);
+  return type == torch.tensor || type == torch.parameter;
+}
+
+// DONE if a call gave the expected bool. It takes over the reference to the answer.
+static Status expect(PyObject *answer, PyObject *expected) {
+  if (!answer) return FAILED;
+  Py_DECREF(answer);
+  return answer == expected ? DONE : DECLINED;
+}
+
+static bool has_dtype(const TensorView *view, Dtype dtype) {
+  return view->code == CODES[dtype] && view->bits == 8 * DTYPES[dtype].itemsize && view->lanes == 1;
+}
+
+// DONE if the tensor's memory is all there is to it: DLPack tells nothing of gradients or of lazy negation.
+static Status check_plain(PyObject *tensor, Dtype dtype) {
+  Status status = expect(PyObject_Vectorcall(torch.is_neg, &tensor, 1, NULL), Py_False);
+  if (status == DONE && CODES[dtype] == CODE_COMPLEX)
+    status = expect(PyObject_Vectorcall(torch.is_conj, &tensor, 1, NULL), Py_False);
+  if (status != DONE || dtype < FLOAT32) return status;
+  PyObject *wanted = Py_TYPE(torch.requires_grad)->tp_descr_get(torch.requires_grad, tensor, torch.tensor);
+  status = expect(wanted, Py_False);
+  return status == DECLINED ? expect(PyObject_CallNoArgs(torch.is_grad_enabled), Py_False) : status;
+}
+
+Status read_tensors(PyObject *values, Reading *reading, Table **result) {
+  Status status = reading->eager ? DONE : expect(PyObject_CallNoArgs(torch.runs_eagerly), Py_True);
+  reading->eager = status == DONE;
+  Table *table = NULL;
+  for (Py_ssize_t sample = 0; status == DONE && sample < PyTuple_GET_SIZE(values); sample++) {
+    PyObject *tensor = PyTuple_GET_ITEM(values, sample);
+    TensorView view;
+    if (tensor == Py_None) continue;
+    if (!is_tensor(tensor)) return DECLINED;
+    if (torch.exchange->view(tensor, &view)) return PyErr_Clear(), DECLINED;  // sparse, nested or quantized
+    if (view.device_type != DEVICE_CPU && !reading->any_device) return DECLINED;
+    if (!table) {
+      Dtype dtype = BOOL;
+      while (dtype < DTYPE_COUNT && !has_dtype(&view, dtype)) dtype++;
+      if (dtype == DTYPE_COUNT || view.ndim > MAX_AXES) return DECLINED;
+      if (!(table = *result = new_table(TORCH, dtype, view.ndim, PyTuple_GET_SIZE(values)))) return FAILED;
+    }
+    if (view.ndim != table->ndim || !has_dtype(&view, table->dtype) || (view.ndim && !view.strides)) return DECLINED;
+    int64_t *header = header_of(table, sample);
+    header[PRESENCE] = PRESENT;
+    header[ADDRESS] = (intptr_t)view.data + view.byte_offset;
+    for (int axis = 0; axis < view.ndim; axis++) {
+      header[SHAPE + axis] = view.shape[axis];
+      header[SHAPE + view.ndim + axis] = times(view.strides[axis], DTYPES[table->dtype].itemsize);
+    }
+    if (!view.data && product(header + SHAPE, view.ndim)) return DECLINED;  // a wrapper with no memory of its own
+    status = check_plain(tensor, table->dtype);
+  }
+  return status;
+}

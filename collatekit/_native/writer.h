@@ -1,0 +1,85 @@
+// A writer holds all that is known of a field's arrays before the samples' lengths are. block.c stacks and pads
+// with it, and runs.c joins and packs.
+
+#include "core.h"
+
+typedef enum { BLOCK, JOINED, PACKED } Form;
+typedef enum { KEEP_ALL, CUT_RIGHT, CUT_LEFT } Truncation;
+typedef enum { VALUES, MASK, LENGTHS, OFFSETS, SAMPLE_INDEX, SEGMENT_IDS, POSITIONS, EXTENT, ROLE_COUNT } Role;
+
+typedef struct {
+  Role role;
+  Dtype dtype;
+  char constant[MAX_ITEMSIZE];  // the fill of the values, or a mask's True
+  PyObject *deliver;            // None, or what turns the NumPy array into the batch's
+} Output;
+
+typedef struct {
+  int axis;
+  int64_t limit;  // the longest that fits
+  PyObject *fit;  // None, or what gives the width for a longest sample
+} RaggedAxis;
+
+typedef struct {
+  PyObject_HEAD
+  vectorcallfunc call;
+  PyObject *arguments;  // owns all objects that the other members point to
+  PyObject *allocate, *count_threads;
+  int64_t large;  // the bytes from which `allocate` is asked for memory
+  Form form;
+  long kind;
+  int ragged_count, output_count, batch_axis;
+  RaggedAxis ragged[MAX_AXES];
+  Output outputs[ROLE_COUNT];
+  int64_t declared[MAX_AXES];  // each axis's size, or -1 for any
+  int left, lengths_by_axis, check, spare;
+  Truncation truncation;
+  double low, high;  // the range that the values must lie in, if `check` is set
+  int64_t first_position;
+} Writer;
+
+// One call of a writer.
+typedef struct {
+  const Writer *writer;
+  const Table *table;
+  int64_t rows, bytes_left;
+  PyObject *given;  // None, a leader's extent, or the pieces to pack
+  PyObject *results;
+} Call;
+
+Status write_block(Call *call);
+Status write_runs(Call *call);
+
+// writer.c
+
+// An output while it is written. Its strides are those of C order.
+typedef struct {
+  PyObject *array;
+  char *data;
+  int64_t nbytes, strides[MAX_AXES + 1];
+} Target;
+
+Status common_shape(const Call *call, int64_t *shape);
+Status fit_width(const RaggedAxis *ragged, int64_t longest, int64_t *width);
+Status spend(Call *call, int64_t nbytes);
+Status open_target(const Call *call, Dtype dtype, const int64_t *shape, int ndim, Target *target);
+Status close_target(Call *call, const Output *output, Target *target, Status status);
+Status read_extent(const Call *call, const int64_t **lengths, int64_t *widths);
+Status add_extent(Call *call, Target *lengths, const int64_t *widths);
+
+static inline bool is_present(const Table *table, int64_t row) {
+  return row < table->count && header_of(table, row)[PRESENCE] == PRESENT;
+}
+
+// A filler row, an absent sample and a blank all have length 0.
+static inline int64_t length_of(const Table *table, int64_t row, int axis) {
+  return row < table->count ? header_of(table, row)[SHAPE + axis] : 0;
+}
+
+// Lengths, offsets and indices are int32 or int64.
+static inline void put_integer(char *data, Dtype dtype, int64_t at, int64_t value) {
+  if (dtype == INT32) ((int32_t *)data)[at] = (int32_t)value;
+  else ((int64_t *)data)[at] = value;
+}
+
+static inline bool holds(Dtype dtype, int64_t value) { return dtype == INT64 || (dtype == INT32 && value <= INT32_MAX); }
