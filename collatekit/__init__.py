@@ -2,6 +2,7 @@
 
 from ._arrays.attention import segment_mask
 from ._arrays.functions import Padded, Ragged, concat, length_mask, pad, stack, unpad
+from ._arrays.time_major import TimeMajor, pack_time_major, unpack_time_major
 from ._backends.memory import release_memory
 from ._base.errors import CollateError
 from ._collator.collator import Collator, collate, split, unbatch
@@ -15,7 +16,6 @@ from ._recipes.mixing import CutMix, MixUp
 from ._recipes.pack import Pack
 from ._recipes.preference import Preference
 from ._recipes.seq2seq import Seq2Seq
-from ._recipes.time_major import TimeMajor, pack_time_major, unpack_time_major
 from ._rules import Concat, Drop, Keep, Pad, Stack
 
 __version__ = "0.1.0"

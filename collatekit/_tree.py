@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -55,27 +56,69 @@ def children(record: Any) -> dict[Any, Any]:
     return dict(enumerate(record))
 
 
-def step(record: Any, key: Any) -> Any:
-    """The step of a path that leads from this container to its field."""
-    return Attribute(key) if kind_of(type(record)) in ("named tuple", "dataclass") else key
+class Container(NamedTuple):
+    """How to build a container like a sample's. It holds nothing of that sample."""
 
+    cls: type[Any]
+    default_factory: Any = None
 
-def rebuild(like: Any, fields: dict[Any, Any]) -> Any:
-    """A container of the kind of `like`. A field that a fixed set of names cannot lose becomes None."""
-    cls = type(like)
-    kind = kind_of(cls)
-    if kind == "mapping":
+    @property
+    def is_mapping(self) -> bool:
+        return issubclass(self.cls, dict)
+
+    def step(self, key: Any) -> Any:
+        """The step of a path that leads from this container to its field."""
+        return Attribute(key) if kind_of(self.cls) in ("named tuple", "dataclass") else key
+
+    def builder(self, keys: Sequence[Any]) -> Callable[[Iterable[Any]], Any]:
+        """What builds it from these keys' values. A field that a fixed set of names cannot lose becomes None."""
+        cls, kind = self.cls, kind_of(self.cls)
         if cls is defaultdict:
-            return defaultdict(like.default_factory, fields)
-        return OrderedDict(fields) if cls is OrderedDict else fields
-    if kind == "named tuple":
-        return tuple.__new__(cls, map(fields.get, like._fields))
-    if kind == "dataclass":
-        record: Any = object.__new__(cls)  # __post_init__ is written for one sample, and has run
-        for field in dataclasses.fields(like):
-            object.__setattr__(record, field.name, fields.get(field.name))
-        return record
-    return tuple(fields.values()) if kind == "tuple" else list(fields.values())
+            return lambda values: defaultdict(self.default_factory, zip(keys, values, strict=True))
+        if kind == "mapping":
+            return lambda values: cls(zip(keys, values))  # noqa: B905  The keyword would cost as much as the rest.
+        if kind == "dataclass":
+            return partial(_build_dataclass, cls, [field.name for field in dataclasses.fields(cls)], keys)
+        if kind != "named tuple":
+            return cls
+        if tuple(keys) == cls._fields:
+            return partial(tuple.__new__, cls)
+        return lambda values: tuple.__new__(cls, map(dict(zip(keys, values, strict=True)).get, cls._fields))
+
+    def build(self, fields: dict[Any, Any]) -> Any:
+        return fields if self.cls is dict else self.builder(list(fields))(fields.values())
+
+
+DICT, TUPLE, LIST = Container(dict), Container(tuple), Container(list)
+
+
+def _build_dataclass(cls: type, names: Sequence[str], keys: Sequence[Any], values: Iterable[Any]) -> Any:
+    record: Any = object.__new__(cls)  # __post_init__ is written for one sample, and has run
+    fields = dict(zip(keys, values, strict=True))
+    for name in names:
+        object.__setattr__(record, name, fields.get(name))
+    return record
+
+
+def container_of(record: Any) -> Container:
+    cls = type(record)
+    if cls is dict:
+        return DICT
+    if cls is defaultdict:
+        return Container(cls, record.default_factory)
+    kind = kind_of(cls)
+    if cls is OrderedDict or kind in ("named tuple", "dataclass"):
+        return Container(cls)
+    return {"mapping": DICT, "tuple": TUPLE}.get(kind, LIST)
+
+
+def step(record: Any, key: Any) -> Any:
+    return container_of(record).step(key)
+
+
+def rebuild(record: Any, fields: dict[Any, Any]) -> Any:
+    """A container like `record`, with these fields."""
+    return container_of(record).build(fields)
 
 
 def map_arrays(function: Callable[[Any], Any], value: Any, depth: int = 0) -> Any:

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, MutableMapping, MutableSequence, Sequence
-from functools import reduce
+from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data._utils import collate as _theirs  # where torch's docs tell users to register types
 
-from ._arrays.stacking import stack_column
 from ._base.dtypes import name_of
-from ._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, locate
+from ._base.errors import MAX_DEPTH, TOO_DEEP
 from ._collator.classify import mismatch
-from ._collator.records import columns_of, require_optional
-from ._columns.field import Destination, Field, as_samples
+from ._collator.compiled import Finish
+from ._collator.planner import Planner
+from ._collator.records import ValuesByKey, open_records, require_optional
+from ._collator.walk import Leaf, Structure, Walk
+from ._columns.column import Column
+from ._columns.destination import Destination
+from ._columns.field import Field, as_samples
 from ._columns.reading import read
-from ._tree import kind_of
+from ._rules import Rule, Stack, rule_for
+from ._rules.settings import Settings
+from ._rules.stack import StackRule
+from ._tree import DICT, LIST, kind_of
 from ._workers.handover import hand_over
 
 __all__ = ["default_collate"]
@@ -35,34 +42,82 @@ def default_collate(batch: Sequence[Any]) -> Any:
 
 
 def _collate(batch: Sequence[Any]) -> Any:
-    samples = as_samples(batch)
-    return _field(Field(batch if isinstance(batch, tuple) else samples, Destination("torch"), ()))
+    cls = tuple if isinstance(batch, tuple) else list  # torch hands a batch of strings back as it is
+    planner = _planners.get(cls)
+    if planner is None or planner.registered != _theirs.default_collate_fn_map:
+        planner = _planners[cls] = _Planner()
+    return planner.collate(as_samples(tuple(batch) if cls is tuple else batch))
 
 
-def _field(field: Field) -> Any:
+class _Planner(Planner):
+    def __init__(self) -> None:
+        super().__init__(Settings(), "torch")
+        self.registered = dict(_theirs.default_collate_fn_map)
+
+    def start_walk(self) -> Walk:
+        return _Walk(self.settings)
+
+    def finisher(self, structure: Structure, destination: Destination) -> Finish | None:
+        return None if _is_plain(structure) else lambda batch, samples: _in_own_containers(structure, batch, samples[0])
+
+
+_planners: dict[type, _Planner] = {}
+
+
+class _Walk(Walk):
+    """Finds the fields as torch does: by the first sample, and with every list a record."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.goes_by_type = True
+
+    def inference(self) -> Callable[[Field], Rule | None]:
+        return _infer
+
+    def node(self, field: Field, rule: None) -> Structure:
+        if found := _infer(field):
+            return self.leaf(field, found, True)
+        if len(field.path or ()) >= MAX_DEPTH:
+            raise field.error(0, TOO_DEEP)
+        first = field.values[0]
+        if isinstance(first, Mapping):
+            container, values = DICT, _open_mappings(field)
+        elif isinstance(first, Sequence):
+            container, values = LIST, _open_sequences(field, first)
+        else:
+            name = type(first).__name__
+            raise field.error(0, f"found {name}, which default_collate does not take.\nA Collator leaves it a list.")
+        nodes = {key: self.node(field.child(key, each), None) for key, each in values.items()}
+        return self.finish_record(field, container, nodes, len(nodes))
+
+
+def _infer(field: Field) -> Rule | None:
     first, table = field.values[0], _theirs.default_collate_fn_map
     custom = table.get(type(first)) or next((table[cls] for cls in table if isinstance(first, cls)), None)
     if custom is not None and getattr(custom, "__module__", None) != _theirs.__name__:
-        return custom(field.values, collate_fn_map=table)
+        return _registered_rule(custom, type(field.values))
     if isinstance(first, str | bytes):
-        return field.values
+        return _TEXT_RULES[type(field.values)]
     field.require_all()
-    if isinstance(first, _NUMERIC):
-        _require(field, _NUMERIC)
-        try:
-            return stack_column(read(field, _dtype(field)), len(field.values))
-        except CollateError as error:
-            locate(error, field.path)
-            raise
-    if len(field.path or ()) >= MAX_DEPTH:
-        raise field.error(0, TOO_DEEP)
-    if isinstance(first, Mapping):
-        return _mapping(field, first)
-    if isinstance(first, Sequence):
-        return _sequence(field, first)
-    raise field.error(
-        0, f"found {type(first).__name__}, which default_collate does not take.\nA Collator leaves it a list."
-    )
+    if not isinstance(first, _NUMERIC):
+        return None
+    _require(field, _NUMERIC)
+    return _NUMBERS
+
+
+class _NumbersRule(StackRule):
+    def read(self, field: Field) -> Column:
+        return read(field, _dtype(field))
+
+
+_NUMBERS = _NumbersRule(Stack())
+# torch leaves a mapping's values in a list, and a sequence's in a tuple.
+_TEXT_RULES = {list: rule_for(list), tuple: rule_for(tuple)}
+
+
+@lru_cache(maxsize=64)
+def _registered_rule(function: Callable[..., Any], cls: type) -> Rule:
+    return rule_for(lambda values: function(cls(values), collate_fn_map=_theirs.default_collate_fn_map))
 
 
 def _require(field: Field, expected: Any) -> None:
@@ -97,50 +152,52 @@ def _dtype(field: Field) -> str | None:
         return None
 
 
-def _child(field: Field, key: Any, values: Sequence[Any]) -> Field:
-    return Field(values, field.destination, (*(field.path or ()), key))
-
-
-def _mapping(field: Field, first: Mapping[Any, Any]) -> Any:
+def _open_mappings(field: Field) -> ValuesByKey:
     _require(field, Mapping)
-    columns, lacking = columns_of(field)
-    for key, slot in lacking.items():
-        require_optional(_child(field, key, columns[key]), slot, None)
-    fields = {key: _field(_child(field, key, list(values))) for key, values in columns.items()}
-    if type(first) is dict:
-        return fields
-    try:
-        if not isinstance(first, MutableMapping):
-            return type(first)(fields)  # type: ignore[call-arg]
-        clone = _independent_copy(first)
-        clone.update(fields)
-    except TypeError:
-        return fields
-    return clone
+    values, lacking = open_records(field)
+    for key, row in lacking.items():
+        require_optional(field.child(key, values[key]), row, None)
+    return {key: list(each) for key, each in values.items()}
 
 
-def _sequence(field: Field, first: Sequence[Any]) -> Any:
+def _open_sequences(field: Field, first: Sequence[Any]) -> ValuesByKey:
     _require(field, (Sequence, np.ndarray, torch.Tensor))
     names = getattr(first, "_fields", None)
-    for slot, value in enumerate(field.values):
+    for row, value in enumerate(field.values):
         if len(value) != len(first):
-            raise field.error(
-                slot,
-                f"{len(value)} items, but sample 0 has {len(first)}.\nTo pad them: {field.fix('Pad()', '')}.",
-            )
+            fix = field.fix("Pad()", "")
+            raise field.error(row, f"{len(value)} items, but sample 0 has {len(first)}.\nTo pad them: {fix}.")
         if names and getattr(value, "_fields", names) != names:
-            raise mismatch(field, slot)
-    items = [_field(_child(field, at, values)) for at, values in enumerate(zip(*field.values, strict=True))]
-    if isinstance(first, tuple) or type(first) is list:
-        return type(first)(*items) if names is not None else items
+            raise mismatch(field, row)
+    return dict(enumerate(zip(*field.values, strict=True)))
+
+
+def _is_plain(node: Structure) -> bool:
+    """Whether torch too gives only dicts and lists."""
+    return isinstance(node, Leaf) or (node.cls in (dict, list, tuple) and all(map(_is_plain, node.children)))
+
+
+def _in_own_containers(node: Structure, batch: Any, first: Any) -> Any:
+    """A batch of dicts and lists, in the containers that torch would make of the first sample's."""
+    if isinstance(node, Leaf):
+        return batch
+    for key, child in zip(node.keys, node.children, strict=True):
+        batch[key] = _in_own_containers(child, batch[key], first[key])
+    if isinstance(first, tuple):
+        return type(first)(*batch) if hasattr(first, "_fields") else batch
+    if type(first) in (dict, list):
+        return batch
     try:
-        if not isinstance(first, MutableSequence):
-            return type(first)(items)  # type: ignore[call-arg]
+        if not isinstance(first, MutableMapping | MutableSequence):
+            return type(first)(batch)
         clone = _independent_copy(first)
-        for at, item in enumerate(items):
-            clone[at] = item
+        if isinstance(clone, MutableMapping):
+            clone.update(batch)
+        else:
+            for at, item in enumerate(batch):
+                clone[at] = item
     except TypeError:
-        return items
+        return batch
     return clone
 
 

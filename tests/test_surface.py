@@ -120,6 +120,7 @@ def test_the_variable_forces_the_standard_route():
 
 LAYERS = [
     "_base",
+    "_native",
     "_backends",
     "_workers",
     "_tree",
@@ -141,7 +142,7 @@ def test_imports_point_one_way(layer):
     for path in [*package.glob(f"{layer}/*.py"), *package.glob(f"{layer}.py")]:
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.level == len(path.relative_to(package).parts):
-                assert LAYERS.index(node.module.partition(".")[0]) < LAYERS.index(layer), path
+                assert LAYERS.index((node.module or node.names[0].name).partition(".")[0]) < LAYERS.index(layer), path
         frameworks = re.findall(
             r"^\s*(?:import|from) (torch|jax|cupy|array_api_compat)", path.read_text(), re.MULTILINE
         )

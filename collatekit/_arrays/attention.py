@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._backends import HOST, Array, library_of
+from .._backends import HOST, Array, place_of
+from .._backends.compiler import uncompiled
 from .._base.dtypes import info, name_of
 from .._base.errors import CollateError
-from .._columns.field import Destination, Field
+from .._columns.destination import require_affordable
 from .._tree import is_array
 from .fill import scalar_fill
 from .functions import stack
 
 
+@uncompiled
 def segment_mask(segment_ids: Any, *, causal: bool = True, dtype: Any = None) -> Array:
     """A `(B, 1, L, L)` mask that keeps packed samples apart. Padding attends to itself, so no row is empty.
 
@@ -23,15 +25,14 @@ def segment_mask(segment_ids: Any, *, causal: bool = True, dtype: Any = None) ->
             0 there, and the dtype's least value elsewhere.
     """
     ids = segment_ids if is_array(segment_ids) else stack(segment_ids)
-    library = library_of(ids)
-    output = library.locate([ids]) or library
+    output = place_of(ids)
     found = output.dtype_name(ids.dtype)
     if ids.ndim != 2 or info(found).kind not in "iu":
         raise CollateError(f"segment_ids must be (B, L) integers, but is {found} of shape {tuple(ids.shape)}.")
     name = "bool" if dtype is None else output.resolve_dtype(name_of(dtype))
     if info(name).kind not in "bf":
         raise CollateError(f"dtype must be bool or a float dtype, but is {name}.")
-    Field([], Destination()).spend(ids.shape[0] * ids.shape[1] ** 2 * info(name).itemsize, None)
+    require_affordable(ids.shape[0] * ids.shape[1] ** 2 * info(name).itemsize)
     with output.scope():
         query, key, places = ids[:, None, :, None], ids[:, None, None, :], output.arange(ids.shape[1])
         allowed = (query == key) & ((query != 0) | (places[:, None] == places))

@@ -1,4 +1,4 @@
-"""An array of a batch, held for cutting."""
+"""An array of a batch, ready to be cut."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import Array, library_of
+from .._backends import HOST, Array, Backend, place_of
 from .._base.errors import CollateError
 from .._base.offsets import Ints, Shape
 from .._tree import is_array
@@ -19,12 +19,14 @@ class BatchArray:
     """Cuts happen where they are cheap (for JAX, on a host view), and the pieces go back to the array's place."""
 
     def __init__(self, array: Array) -> None:
-        if not is_array(array):
-            raise CollateError(f"found {type(array).__name__}, but expected an array.")
-        library = library_of(array)
-        self.output = library.locate([array]) or library
-        self.compute, (self.array,) = self.output.lower([array])
-        self.original = array
+        self.original = self.array = array
+        self.output: Backend = HOST
+        self.compute: Backend = HOST
+        if type(array) is not np.ndarray or array.dtype.kind not in "biufc" or not array.dtype.isnative:
+            if not is_array(array):
+                raise CollateError(f"found {type(array).__name__}, but expected an array.")
+            self.output = place_of(array)
+            self.compute, (self.array,) = self.output.lower([array])
         self.shape: Shape = tuple(array.shape)
         self.dtype = self.compute.dtype_name(self.array.dtype)
 
@@ -38,8 +40,15 @@ class BatchArray:
     def host(self) -> np.ndarray[Any, Any]:
         return self.compute.to_host(self.array)
 
+    def deliver_each(self, arrays: list[Array]) -> list[Array]:
+        return arrays if self.output is self.compute and self.output.name != "jax" else list(map(self.deliver, arrays))
+
+    def entries(self, rows: Sequence[int]) -> list[Array]:
+        """These entries of axis 0, each by itself."""
+        return self.deliver_each(self.compute.unstack(self.array, rows))
+
     def pieces(self, windows: Iterable[tuple[Any, ...]]) -> list[Array]:
-        return [self.deliver(self.compute.slice(self.array, window)) for window in windows]
+        return self.deliver_each([self.compute.slice(self.array, window) for window in windows])
 
     def select(self, index: Sequence[int] | Ints, axis: int = 0) -> Array:
         """These entries of an axis, on `compute`: a view if they are a range."""

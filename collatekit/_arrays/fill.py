@@ -9,11 +9,12 @@ import numpy as np
 
 from .._backends import HOST, Array, library_of
 from .._base.dtypes import info
-from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError
+from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, problem_of
 from .._columns.casts import scalar_fits
 from .._columns.column import Column
-from .._columns.field import Destination, Field
-from .._columns.reading import read
+from .._columns.destination import Destination
+from .._columns.field import Field
+from .._columns.reading import read_arrays
 from .._tree import is_array
 
 _SCALARS = (int, float, complex, np.datetime64, np.timedelta64)
@@ -73,16 +74,16 @@ def apply_array_fill(column: Column, values: Array, real: Array, fill: Any) -> A
     """`values` with the fill wherever `real`, a mask of `compute.builder` that broadcasts, is False."""
     compute = column.compute
     try:
-        filler = read(Field([fill], Destination(column.output.name)), column.dtype)
+        filler = read_arrays(Field([fill], Destination(column.output.name)), column.dtype)
     except CollateError as error:
-        raise CollateError(f"in the fill: {error._problem}") from None
+        raise CollateError(f"in the fill: {problem_of(error)}") from None
     shape, block = filler.sample_shape(), tuple(values.shape)
     if len(shape) > len(block) or any(a not in (1, b) for a, b in zip(shape[::-1], block[::-1], strict=False)):
         raise CollateError(
             f"a fill of shape {tuple(shape)} does not broadcast over the padded batch {block}.\n"
             "Give it the trailing axes of a sample, with 1 on the padded ones."
         )
-    filler.move_to(compute)
+    filler = filler.moved(compute)
     with compute.scope():
         real = compute.adopt(real, compute.builder, "bool")
-        return compute.xp.where(real, values, compute.reshape(filler.flatten(), shape))
+        return compute.xp.where(real, values, compute.reshape(filler.as_flat(), shape))

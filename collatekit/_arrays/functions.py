@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from functools import lru_cache
+from types import NoneType
 from typing import Any, NamedTuple
 
 from .._backends import HOST, Array, library_of
+from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
 from .._base.options import choice, integer
 from .._columns.column import Column
-from .._columns.field import MAX_BYTES, Destination, Field, as_samples
+from .._columns.destination import MAX_BYTES, Destination, require_affordable
+from .._columns.field import Field, as_samples
 from .._columns.reading import read
 from .._tree import is_array
 from .batch_array import BatchArray, host_integers, sample_axes, windows
 from .fill import kind_of_fill, normalize_fill
 from .joining import Joining
-from .padding import plan_padding
-from .shortcuts import pad_rows
-from .stacking import stack_column
+from .padding import Padding
+from .stacking import Stacking
 from .width import PerAxis, Side, normalize_axes, normalize_spec
+
+_PLAIN = {int, float, bool, str, NoneType}
 
 
 class Padded(NamedTuple):
@@ -49,24 +54,58 @@ class Ragged(NamedTuple):
 
 
 def column_of(arrays: Iterable[Any], kind: str = "i", max_bytes: int = MAX_BYTES) -> Column:
-    field = Field(as_samples(arrays), Destination(max_bytes=max_bytes))
+    field = Field(as_samples(arrays), Destination(None, None, max_bytes))
     field.require_all()
-    return read(field, kind=kind)
+    return read(field, None, None, kind)
 
 
+@lru_cache(maxsize=32, typed=True)
+def _stacking(axis: int) -> Stacking:
+    return Stacking(axis)
+
+
+@lru_cache(maxsize=32, typed=True)
+def _joining(axis: int) -> Joining:
+    return Joining(axis, ("values", "offsets"))
+
+
+@uncompiled
 def stack(arrays: Iterable[Any], *, axis: int = 0) -> Array:
     """Stack samples of one shape along a new axis, which is `axis` of the result."""
-    column = column_of(arrays)
-    return stack_column(column, len(column.field.values), integer("axis", axis))
+    return _stacking(integer("axis", axis)).write(column_of(arrays))[0]
 
 
+@uncompiled
 def concat(arrays: Iterable[Any], *, axis: int = 0) -> Ragged:
     """Join samples along one of their axes. All other axes must agree."""
-    column = column_of(arrays)
-    plan = Joining(column, integer("axis", axis), len(column.field.values))
-    return Ragged(column.deliver(plan.join(column), None), column.output.integers(plan.offsets))
+    return Ragged(*_joining(integer("axis", axis)).write(column_of(arrays)))
 
 
+def _padding(fill: Any, *options: Any) -> Padding:
+    """`options` are those of `normalize_spec`."""
+    spec = normalize_spec(*options)
+    if not is_array(fill) or library_of(fill) is HOST:  # another library's array may carry a gradient
+        fill = normalize_fill(fill)
+    return Padding(spec, fill, Padded._fields, batch_first=bool(options[-1]))
+
+
+@lru_cache(maxsize=64, typed=True)
+def _remembered_padding(signs: Hashable, fill: Any, *options: Any) -> Padding:
+    return _padding(fill, *options)
+
+
+def _plan_padding(fill: Any, *options: Any) -> Padding:
+    """Plain options are checked once. A cache would take -0.0 for 0.0 and (True,) for (1,), but their text differs."""
+    if type(fill) in _PLAIN and set(map(type, options)) <= _PLAIN:
+        return _remembered_padding(type(fill) is float and repr(fill), fill, *options)
+    options = tuple(tuple(each) if type(each) is list else each for each in options)
+    items = [item for each in options for item in (each if type(each) is tuple else (each,))]
+    if type(fill) in _PLAIN and set(map(type, items)) <= _PLAIN:
+        return _remembered_padding(repr((fill, options)), fill, *options)
+    return _padding(fill, *options)
+
+
+@uncompiled
 def pad(
     arrays: Iterable[Any],
     fill: Any = 0,
@@ -96,20 +135,12 @@ def pad(
         batch_first: If False, the values are `(L, B, ...)`. Mask and lengths stay batch-first.
         max_bytes: A larger batch is refused before it is allocated.
     """
-    spec = normalize_spec(axis, side, length, max_length, multiple_of, buckets, truncate, batch_first)
-    arrays, max_bytes = as_samples(arrays), integer("max_bytes", max_bytes, 0)
-    if batch_first and (padded := pad_rows(arrays, fill, spec, max_bytes)):
-        return Padded(*padded)
-    if not is_array(fill) or library_of(fill) is HOST:  # another library's array may carry a gradient
-        fill = normalize_fill(fill)
-    column = column_of(arrays, kind_of_fill(fill), max_bytes)
-    axes, plan = plan_padding(column, spec, len(column.field.values))
-    values = plan.values(column, axes, fill, masked=True)
-    if not batch_first:
-        values = column.compute.move_axis(values, 0, 1)
-    return Padded(column.deliver(values), plan.mask(column.field, column.output), plan.lengths(column.output))
+    padding = _plan_padding(fill, axis, side, length, max_length, multiple_of, buckets, truncate, batch_first)
+    column = column_of(arrays, kind_of_fill(padding.fill), integer("max_bytes", max_bytes, 0))
+    return Padded._make(padding.write(column))
 
 
+@uncompiled
 def unpad(
     values: Array,
     lengths: Any,
@@ -132,6 +163,7 @@ def unpad(
     return held.pieces((row, *window) if batch_first else (*window, row) for row, window in found)
 
 
+@uncompiled
 def length_mask(lengths: Any, length: int, *, side: Side = "right") -> Array:
     """A bool mask of shape `(*lengths.shape, length)`, True on real data.
 
@@ -141,7 +173,7 @@ def length_mask(lengths: Any, length: int, *, side: Side = "right") -> Array:
     length = integer("length", length, 0)
     held = BatchArray(lengths if is_array(lengths) else host_integers(lengths, "lengths"))
     compute = held.compute
-    Field([], Destination()).spend(math.prod(held.shape) * length, None)
+    require_affordable(math.prod(held.shape) * length)
     if not held.dtype.startswith(("int", "uint")):
         raise CollateError(f"lengths must be integers, but found {held.dtype}.")
     if compute.can_read(held.array):

@@ -3,87 +3,120 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .._backends import Array, Backend
+from .._backends import Array
 from .._base.dtypes import info
 from .._base.offsets import Ints, offsets_of
 from .._columns.column import Column
-from .padding import arrange
+from .._columns.field import Field
+from .arrangement import Arrangement, Extent, Output, Request
+from .fill import is_scalar
+from .indices import shift_into
+from .padding import write_block
 from .width import FREE, Width
 
 
-class Joining:
-    """Each row's length on the joined axis, and the width of the result."""
+class Joining(Arrangement):
+    """Its roles are `values`, then any of `offsets`, `lengths`, `sample_index`, `mask` and `extent`.
 
-    def __init__(self, column: Column, axis: int, rows: int, width: Width = FREE, spare: int = 0) -> None:
-        (self.axis,), lengths = column.measure((axis,), rows, "Only the joined axis may differ. Pad(axis={}) pads.")
-        self.lengths = lengths[:, 0]
-        self.offsets = offsets_of(self.lengths)
-        self.total = int(self.offsets[-1])
-        if width.limit is not None and self.total + spare > width.limit:
-            room = ", and one is kept for filler indices to point at" if spare else ""
-            raise column.field.error(
-                int(self.lengths.argmax()),
-                f"this is the longest sample, and all hold {self.total} elements{room}, "
+    Given another joined field's extent, the values are indices into that field, which errors call `target_name`.
+    `spare` keeps one element of filler, for another field's filler indices to point at.
+    """
+
+    def __init__(
+        self,
+        axis: int,
+        roles: Sequence[str],
+        width: Width = FREE,
+        fill: Any = 0,
+        spare: bool = False,
+        target_name: str = "",
+    ) -> None:
+        super().__init__(roles)
+        self.axis = axis
+        self.width = width
+        self.fill = fill
+        self.spare = spare
+        self.target_name = target_name
+
+    def request(self, column: Column, ndim: int) -> Request | None:
+        if not is_scalar(self.fill) or not -ndim <= self.axis < ndim:
+            return None
+        integer = column.output.default_dtype("i")
+        outputs = {
+            "values": Output("values", column.dtype, self.fill, None),
+            "offsets": Output("offsets", integer, batch_axis=None),
+            "lengths": Output("lengths", integer),
+            "sample_index": Output("sample_index", integer, batch_axis=None),
+            "mask": Output("mask", "bool", 1, None),
+            "extent": Output("extent", "int64"),
+        }
+        ragged = {self.axis % ndim: self.width}
+        return Request("joined", [outputs[role] for role in self.roles], ragged, {"spare": self.spare})
+
+    def write_standard(self, column: Column, given: Extent | None) -> list[Any]:
+        field, output = column.field, column.output
+        (axis,), table = column.measure(
+            (self.axis,), field.row_count, "Only the joined axis may differ. Pad(axis={}) pads."
+        )
+        lengths = table[:, 0]
+        total = int(lengths.sum())
+        width = self._fit(field, lengths, total)
+        shape = list(column.sample_shape())
+        shape[axis] = width
+        field.spend(math.prod(shape) * info(column.dtype).itemsize, int(lengths.argmax()))
+        shape[axis] = total
+        column, fill = column.staged(), self.fill
+        if column.parts is None and not (axis and column.shapes):
+            joined = column.compute.reshape(column.flat, tuple(shape))
+        else:
+            joined = column.compute.concat(column.as_parts(), axis)
+        if given is not None:
+            joined = shift_into(column, joined, axis, lengths, given[0][:, 0], self.target_name, width > total)
+            fill = int(given[0].sum())
+        arrays = [column.deliver(with_filler(column, joined, axis, width, fill), None)]
+        for role in self.roles[1:]:
+            if role == "offsets":
+                arrays.append(output.integers(offsets_of(lengths)))
+            elif role == "lengths":
+                arrays.append(output.integers(lengths, 0))
+            elif role == "sample_index":
+                field.spend(8 * width, None)
+                arrays.append(output.integers(sample_index_of(lengths, width)))
+            elif role == "mask":
+                field.spend(width, None)
+                arrays.append(output.from_host(np.arange(width) < total))
+            else:
+                arrays.append((table, (width,)))
+        return arrays
+
+    def _fit(self, field: Field, lengths: Ints, total: int) -> int:
+        width = self.width
+        if width.limit is not None and total + self.spare > width.limit:
+            room = ", and one is kept for filler indices to point at" if self.spare else ""
+            raise field.error(
+                int(lengths.argmax()),
+                f"this is the longest sample, and all hold {total} elements{room}, "
                 f"but {width.limit_name} is {width.limit}.\nRaise it, or use fewer samples.",
             )
-        self.width = width.fit(self.total + spare)
-
-    def join(self, column: Column) -> Array:
-        """The samples joined on the column's `compute`, without filler."""
-        shape = list(column.sample_shape())
-        shape[self.axis] = self.width
-        column.field.spend(math.prod(shape) * info(column.dtype).itemsize, int(self.lengths.argmax()))
-        shape[self.axis] = self.total
-        column.stage()
-        if column.parts is None and not (self.axis and column.shapes):
-            return column.compute.reshape(column.flat, tuple(shape))
-        return column.compute.concat(column.arrays(), self.axis)
-
-    def fill_up(self, column: Column, joined: Array, fill: Any) -> Array:
-        """What `join` gave, with its filler, at home."""
-        if self.width > self.total:
-            whole = Column(column.field, column.compute, column.output, column.dtype, [joined.shape], [0], [joined])
-            shape = (*joined.shape[: self.axis], self.width, *joined.shape[self.axis + 1 :])
-            block = arrange(whole, np.array([[self.total]]), (self.axis,), shape, False, fill).values
-            joined = column.compute.reshape(block, shape)
-        return column.deliver(joined, None)
-
-    def sample_index(self, output: Backend) -> Array:
-        counts = np.append(self.lengths, self.width - self.total)
-        return output.integers(np.repeat(np.arange(len(counts)), counts))
-
-    def mask(self, output: Backend) -> Array:
-        return output.from_host(np.arange(self.width) < self.total)
+        return width.fit(total + self.spare)
 
 
-def first_stray(compute: Backend, indices: Array, axis: int, limits: Ints) -> tuple[int, int] | None:
-    """The position along the axis, and the value, of the first index outside 0 to that position's limit."""
-    if not compute.has_values:
-        return None
-    if compute.accelerator:  # one answer leaves the device, unless there is an index to name
-        with compute.scope():
-            signed = compute.astype(indices, "int64")
-            outside = (signed < 0) | (signed >= _along(compute, limits, axis, indices.ndim))
-            if not compute.to_host(compute.xp.any(outside)):
-                return None
-    values = np.moveaxis(compute.to_host(indices), axis, -1)
-    stray = np.argwhere((values < 0) | (values >= limits))
-    if not len(stray):
-        return None
-    first = tuple(stray[stray[:, -1].argmin()])
-    return int(first[-1]), int(values[first])
+def sample_index_of(lengths: Ints, width: int) -> Ints:
+    """Each element's sample. Filler has the number of samples."""
+    counts = np.append(lengths, width - lengths.sum())
+    return np.repeat(np.arange(len(counts)), counts)
 
 
-def shift_indices(compute: Backend, indices: Array, axis: int, shifts: Ints) -> Array:
-    """Add a shift for each position along the axis. The sum is taken signed, where every library has it."""
-    with compute.scope():
-        shifted = compute.astype(indices, compute.default_dtype("i")) + _along(compute, shifts, axis, indices.ndim)
-    return compute.astype(shifted, compute.dtype_name(indices.dtype))
-
-
-def _along(compute: Backend, values: Ints, axis: int, ndim: int) -> Array:
-    return compute.integers(values.reshape(-1, *[1] * (ndim - axis - 1)))
+def with_filler(column: Column, joined: Array, axis: int, width: int, fill: Any) -> Array:
+    """An array of the column's dtype on its `compute`, filled up to a width."""
+    if width == joined.shape[axis]:
+        return joined
+    whole = Column(column.field, column.compute, column.output, column.dtype, [joined.shape], [0], [joined])
+    shape = (*joined.shape[:axis], width, *joined.shape[axis + 1 :])
+    block = write_block(whole, np.array([[joined.shape[axis]]]), (axis,), shape, False, fill).values
+    return column.compute.reshape(block, shape)

@@ -32,6 +32,11 @@ class Width(NamedTuple):
     def limit_name(self) -> str:
         return "length" if self.length is not None else "the largest bucket" if self.buckets else "max_length"
 
+    @property
+    def rounds(self) -> bool:
+        """Whether the width can be more than the longest sample."""
+        return self.length is not None or bool(self.buckets or self.multiple_of)
+
     def fit(self, longest: int) -> int:
         """The width for a longest sample that is within the limit."""
         if self.length is not None:
@@ -79,9 +84,6 @@ class PadSpec(NamedTuple):
     several: bool = False  # `axis` was a tuple, so the lengths keep a second axis
 
 
-_PLAIN = PadSpec()
-
-
 def normalize_axes(axis: Any, batch_first: bool = True) -> tuple[int, ...]:
     several = isinstance(axis, tuple | list)
     axes = tuple(integer("axis", each) for each in axis) if several else (integer("axis", axis),)
@@ -102,9 +104,6 @@ def normalize_spec(
     truncate: Any = None,
     batch_first: bool = True,
 ) -> PadSpec:
-    free = length is max_length is multiple_of is buckets is truncate is None
-    if free and type(axis) is int and axis == 0 and side == "right":
-        return _PLAIN
     axes, several = normalize_axes(axis, batch_first), isinstance(axis, tuple | list)
     choice("side", side, "right", "left")
     choice("truncate", truncate, "right", "left", None)

@@ -2,7 +2,7 @@
 
 from .layout import Layout
 from .numpy import HOST
-from .registry import backend_named, cache_by_type, is_array_type, library_of, normalize_destination
+from .registry import backend_named, cache_by_type, is_array_type, library_of, normalize_destination, place_of
 from .standard import Array, Backend, Written
 
 __all__ = [
@@ -16,4 +16,5 @@ __all__ = [
     "is_array_type",
     "library_of",
     "normalize_destination",
+    "place_of",
 ]

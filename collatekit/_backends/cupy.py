@@ -69,7 +69,9 @@ class CuPy(Backend):
         with self.scope():
             return cupy.asarray(array)
 
-    def upload(self, parts: Sequence[np.ndarray[Any, Any]], dtype: str) -> Array:
+    def upload(self, parts: Sequence[Array], source: Backend, dtype: str) -> Array:
+        if source is not HOST:
+            return super().upload(parts, source, dtype)
         # CuPy copies straight from memory that is pinned already, and holds it until the transfer has ended.
         with self.scope():
             staging = cupyx.empty_pinned(sum([part.size for part in parts]), dtype)

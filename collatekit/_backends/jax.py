@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -12,6 +12,7 @@ from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
 from .._base import dtypes
 from .._base.errors import CollateError
+from . import forks
 from .numpy import HOST
 from .standard import Array, Backend
 
@@ -79,6 +80,10 @@ class Jax(Backend):
             for array in arrays:
                 array.copy_to_host_async()
         return HOST, [np.asarray(array) for array in arrays]
+
+    def state(self) -> Hashable:
+        forks.refuse_if_inherited("JAX")
+        return jax.config.jax_enable_x64
 
     def default_dtype(self, kind: str) -> str:
         return self.resolve_dtype(_WIDEST[kind])

@@ -40,7 +40,7 @@ def source() -> str:
 def addresses_in(start: int, layout: Layout, itemsize: int) -> list[int]:
     """Where each sample lies in a flat array that starts at this address."""
     unpadded = math.prod([size for axis, size in enumerate(layout.shape) if axis not in layout.axes])
-    sizes = layout.lengths.prod(axis=1).take(layout.slots)
+    sizes = layout.lengths.prod(axis=1).take(layout.rows)
     return (start + offsets_of(sizes)[:-1] * (unpadded * itemsize)).tolist()
 
 
@@ -50,7 +50,7 @@ def plan(layout: Layout, fill: bytes, addresses: Sequence[int], strides: Sequenc
     axes: list[Axis] = [(width, padded.index(at) if at in padded else -1, 1) for at, width in enumerate(shape)]
     mask = [axes[at] for at in padded] if masked else []
     if len(addresses) < rows:
-        found = dict(zip(layout.slots, range(len(addresses)), strict=True))
+        found = dict(zip(layout.rows, range(len(addresses)), strict=True))
         addresses = [addresses[found[row]] if row in found else 0 for row in range(rows)]
         strides = strides and [strides[found.get(row, 0)] for row in range(rows)]
     steps = list(chain.from_iterable(strides))

@@ -15,7 +15,7 @@ class Layout(NamedTuple):
     lengths: Ints  # (rows, len(axes)); 0 in a row that no sample fills
     axes: Shape  # a sample's padded axes, ascending; none when stacking
     shape: Shape  # of one padded sample
-    slots: Sequence[int]  # the row of each sample, ascending
+    rows: Sequence[int]  # the row of each sample, ascending
     left: bool
     dtype: str
     fill: np.ndarray[Any, Any]  # 0-d, on the host
@@ -38,6 +38,6 @@ class Layout(NamedTuple):
         table = np.zeros((len(self.lengths), 1 + len(self.outer)), np.int64)
         table[:, 1:] = self.outer
         table[:, [1 + axis for axis in self.axes]] = self.lengths
-        slots = np.asarray(self.slots, np.int64)
-        table[slots, 0] = table[slots, 1:].prod(axis=1)
+        rows = np.asarray(self.rows, np.int64)
+        table[rows, 0] = table[rows, 1:].prod(axis=1)
         return table

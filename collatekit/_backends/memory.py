@@ -12,6 +12,7 @@ import numpy as np
 Buffer = np.ndarray[Any, Any]
 
 LARGE = 1 << 21  # the allocator itself recycles smaller blocks
+REUSED = LARGE
 IDLE_CAP = 1 << 30
 ALIGNMENT = 64  # JAX takes memory with this alignment without a copy
 

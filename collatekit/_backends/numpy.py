@@ -1,4 +1,4 @@
-"""NumPy. Its tuned primitives also serve torch and JAX on the CPU, through views."""
+"""NumPy. Its tuned primitives serve what the compiled core does not: JAX's arrays, for one, through views."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._base.dtypes import SMALL_FLOATS
 from .._base.errors import CollateError
 from .._base.offsets import Ints, Shape
 from . import memory
@@ -42,7 +43,7 @@ class NumPy(Backend):
         return _DEFAULTS[kind]
 
     def resolve_dtype(self, name: str) -> str:
-        if self.dtype_name(self.storage(name)) != name:
+        if name in SMALL_FLOATS and self.dtype_name(self.storage(name)) != name:
             raise CollateError(f"NumPy has no dtype {name}.\nImport ml_dtypes, or give the rule a dtype=.")
         return name
 
@@ -64,6 +65,9 @@ class NumPy(Backend):
     def from_host(self, array: np.ndarray[Any, Any], batch_axis: int | None = None) -> Array:
         return array
 
+    def receiver(self, dtype: str, batch_axis: int | None) -> None:
+        return None
+
     def to_host(self, array: Array) -> np.ndarray[Any, Any]:
         return array
 
@@ -81,6 +85,15 @@ class NumPy(Backend):
 
     def slice(self, array: Array, index: tuple[Any, ...]) -> Array:
         return array[(*index, ...)]
+
+    def unstack(self, array: Array, rows: Sequence[int]) -> list[Array]:
+        return [array[row, ...] for row in rows]
+
+    def unpad(self, array: Array, rows: Sequence[int], lengths: list[int], left: bool) -> list[Array]:
+        if left:
+            width = array.shape[1]
+            return [array[row, width - lengths[row] :] for row in rows]
+        return [array[row, : lengths[row]] for row in rows]
 
     def concat(self, parts: Sequence[Array], axis: int = 0) -> Array:
         if not self.tuned:
@@ -140,7 +153,7 @@ class NumPy(Backend):
             return out
         inner = layout.shape[len(layout.outer) :]
         sizes = layout.table()[:, 1:].tolist()
-        return self.pad(self.cut(flat, [(*sizes[slot], *inner) for slot in layout.slots]), layout)
+        return self.pad(self.cut(flat, [(*sizes[row], *inner) for row in layout.rows]), layout)
 
     def mask(self, lengths: Ints, widths: Shape, left: bool) -> Array:
         if not self.tuned:
@@ -158,10 +171,10 @@ class NumPy(Backend):
 def write_padded(out: Array, parts: Sequence[Array], layout: Layout, fill: Array) -> Array:
     """Pad into `out` sample by sample. It needs only slice assignment, so it serves tensors too."""
     at_once = math.prod(layout.shape) * out.itemsize < _SHORT_ROW
-    for row in [...] if at_once else set(range(len(out))).difference(layout.slots):
+    for row in [...] if at_once else set(range(len(out))).difference(layout.rows):
         out[row] = fill
-    for slot, part in zip(layout.slots, parts, strict=True):
-        target, shape = out[slot, ...], part.shape
+    for row, part in zip(layout.rows, parts, strict=True):
+        target, shape = out[row, ...], part.shape
         for axis in layout.axes:  # narrow to the sample, and fill each margin once
             edge = layout.shape[axis] - shape[axis] if layout.left else shape[axis]
             before = (slice(None),) * axis

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -36,13 +37,14 @@ class Backend:
     host: Backend  # NumPy, where plans are made
     accelerator = False  # whether masks and indices are cheaper to build here than to send
     has_values = True
+    count_threads: Callable[[], int] | None = None  # how many the core may use for a long copy; by default one
     keeps_gradients = False  # whether samples must stay in this library to be worked on
 
     def __init__(self, name: str, xp: Any, device: Any = None) -> None:
         self.name = name
         self.xp = xp
         self.device = device
-        self._places: dict[Any, Any] = {device: self}
+        self.places: dict[Any, Any] = {device: self}
         self._names: dict[Any, str] = {}
 
     def __str__(self) -> str:
@@ -52,11 +54,11 @@ class Backend:
 
     def at(self, device: Any) -> Self:
         """This library on another device."""
-        if device not in self._places:
+        if device not in self.places:
             other = type(self)(self.name, self.xp, device)
-            other._places = self._places
-            self._places.setdefault(device, other)
-        return self._places[device]
+            other.places = self.places
+            self.places.setdefault(device, other)
+        return self.places[device]
 
     def locate(self, arrays: Sequence[Array]) -> Backend | None:
         """Where these arrays of this library lie, or None if on several devices."""
@@ -75,8 +77,12 @@ class Backend:
         """The backend that works best on these arrays, and its views of them."""
         return self, arrays
 
-    def plain_views(self, arrays: Sequence[Array]) -> Sequence[Array] | None:
-        """NumPy views of arrays in this library's host memory, unless a view would lose something."""
+    def host_view(self, array: Array) -> Array | None:
+        """A NumPy view of an array that we made in this library's host memory, unless it would lose something."""
+        return None
+
+    def state(self) -> Hashable:
+        """The library's global settings that dtypes depend on. What was planned under others no longer holds."""
         return None
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
@@ -132,6 +138,14 @@ class Backend:
         """A NumPy array here. It may be aliased, so the caller gives it up."""
         return self.xp.asarray(array, device=self.device)
 
+    def receiver(self, dtype: str, batch_axis: int | None) -> Callable[[Any], Array] | None:
+        """`from_host` for the core's arrays, which are new and in C order. None if they stay as they are."""
+        return partial(self.from_host, batch_axis=batch_axis)
+
+    def standalone(self, array: Array) -> Array:
+        """A finished array, no longer marked as a view of our working copy where the library minds that."""
+        return array
+
     def can_read(self, array: Array) -> bool:
         return self.has_values
 
@@ -159,9 +173,9 @@ class Backend:
             raise CollateError(f"the length or offset {array.max()} exceeds {dtype}.\nUse a smaller batch.")
         return self.from_host(array.astype(dtype), batch_axis)
 
-    def upload(self, parts: Sequence[np.ndarray[Any, Any]], dtype: str) -> Array:
-        """The elements of NumPy arrays here, one sample after another."""
-        return self.adopt(self.host.flatten(parts), self.host, dtype)
+    def upload(self, parts: Sequence[Array], source: Backend, dtype: str) -> Array:
+        """The elements of another backend's arrays here, one sample after another."""
+        return self.adopt(source.flatten(parts), source, dtype)
 
     # Many arrays into one. They share a dtype, and the result is always new memory.
 
@@ -187,10 +201,6 @@ class Backend:
         """`pad` by the kernel, or None where it cannot serve. If `flat`, the one part holds all samples."""
         return None
 
-    def pad_viewed(self, parts: Sequence[Array], views: Sequence[Array], layout: Layout) -> Array:
-        """`pad`, for a caller that already has the `plain_views`."""
-        return self.from_host(self.host.pad(views, layout))
-
     def spread(self, flat: Array, layout: Layout) -> Array:
         """Pad flattened samples. The standard has no scatter, so each cell of the block is gathered."""
         table = layout.table()
@@ -199,14 +209,14 @@ class Backend:
         table[:, 0] = np.where(table[:, 0] > 0, offsets[:-1], total)
         xp, builder = self.xp, self.builder
         with self.scope():
-            index = builder._gather_index(table, layout, total)
+            index = builder.gather_index(table, layout, total)
             index = index if builder is self else self.integers(index)
             fill = self.adopt(layout.fill.reshape(1, 1), self.host, layout.dtype)
             cells = xp.reshape(flat, (total, layout.cell))
             cells = xp.concat([cells, xp.broadcast_to(fill, (1, layout.cell))])
             return xp.reshape(self.take(cells, index), layout.block)
 
-    def _gather_index(self, table: Ints, layout: Layout, filler: int) -> Array:
+    def gather_index(self, table: Ints, layout: Layout, filler: int) -> Array:
         xp, outer = self.xp, layout.outer
         columns = self.from_host(np.ascontiguousarray(table.T).reshape(-1, len(table), *[1] * len(outer)))
         index, inside = 0, None
@@ -277,3 +287,13 @@ class Backend:
         """Index the leading axes. The standard leaves a slice that starts at the end undefined."""
         index = tuple(slice(0, 0) if type(i) is slice and i.start == i.stop is not None else i for i in index)
         return array[(*index, ...)]
+
+    def unstack(self, array: Array, rows: Sequence[int]) -> list[Array]:
+        """These entries of axis 0."""
+        return [self.slice(array, (row,)) for row in rows]
+
+    def unpad(self, array: Array, rows: Sequence[int], lengths: list[int], left: bool) -> list[Array]:
+        """These entries of axis 0, each cut to its length on the next axis. `lengths` has one for every entry."""
+        width = array.shape[1]
+        starts = [width - length if left else 0 for length in lengths]
+        return [self.slice(array, (row, slice(starts[row], starts[row] + lengths[row]))) for row in rows]

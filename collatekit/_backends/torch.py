@@ -1,16 +1,21 @@
-"""torch. Plain CPU tensors are copied through NumPy views; all others take the standard route."""
+"""torch. Plain CPU tensors are copied by the core or by tuned primitives; all others take the standard route.
+
+`Tensor.numpy` leaves a tensor unable to be resized, so it is called only on tensors that we made.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Self
 
 import array_api_compat.torch
 import numpy as np
 import torch
-from torch.autograd.forward_ad import unpack_dual
+from torch.autograd import forward_ad
 
+from .. import _native
+from .._base.dtypes import SMALL_FLOATS
 from .._base.errors import CollateError
 from .._base.offsets import Shape
 from . import forks, kernel, memory, torch_kernel
@@ -21,12 +26,30 @@ from .standard import Array, Backend, Written
 _SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _NOT_IN_NUMPY = {torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2}
 _FEW_OPERATIONS = {torch.uint16, torch.uint32, torch.uint64, torch.float8_e4m3fn, torch.float8_e5m2}
-_LONG_ROW = 1 << 18  # bytes; from here torch's threads gain more than its indexing costs
+_LONG_ROW = 1 << 15  # bytes; from here a call for each sample costs less than a second copy
 _PLAIN = {torch.Tensor, torch.nn.Parameter}
+
+
+# torch has no public way to ask most of these.
+_WATCHERS = (
+    torch._C._is_tracing,  # noqa: SLF001
+    torch._C._len_torch_dispatch_stack,  # noqa: SLF001
+    torch._C._is_torch_function_mode_enabled,  # noqa: SLF001
+    torch._C._are_functorch_transforms_active,  # noqa: SLF001
+)
+
+
+def runs_eagerly() -> bool:
+    """Whether nothing traces or transforms torch's operations, so that a copy behind its back goes unmissed."""
+    for is_watching in _WATCHERS:
+        if is_watching():
+            return False
+    return forward_ad._current_level < 0  # noqa: SLF001
 
 
 class Torch(Backend):
     keeps_gradients = True
+    count_threads = staticmethod(torch.get_num_threads)
 
     def __init__(self, name: str, xp: Any, device: Any) -> None:
         super().__init__(name, xp, device)
@@ -45,7 +68,7 @@ class Torch(Backend):
                 raise CollateError(f"torch finds no GPU for the device '{device}'.\nUse device='cpu'.")
             if device.index is None:
                 device = torch.device("cuda", torch.cuda.current_device())
-            elif device not in self._places and device.index >= (count := torch.cuda.device_count()):
+            elif device not in self.places and device.index >= (count := torch.cuda.device_count()):
                 raise CollateError(f"torch has no device '{device}'.\nThe last one is 'cuda:{count - 1}'.")
         return super().at(device)
 
@@ -64,13 +87,13 @@ class Torch(Backend):
             return "a sparse tensor.\nCall to_dense() on it"
         return None
 
-    def plain_views(self, arrays: Sequence[Array]) -> Sequence[Array] | None:
-        if self.accelerator or not arrays[0].is_cpu:
+    def host_view(self, array: Array) -> Array | None:
+        if self.accelerator or array.dtype in _NOT_IN_NUMPY or not self._are_plain([array]):
             return None
-        try:
-            return [array.numpy() for array in arrays] if self._is_eager(arrays) else None
-        except (RuntimeError, TypeError):  # numpy() refuses gradients, other devices and layouts, and bfloat16
-            return None
+        return array.numpy(force=True)
+
+    def state(self) -> Hashable:
+        return torch.get_default_dtype()
 
     def default_dtype(self, kind: str) -> str:
         if kind == "i":
@@ -95,12 +118,25 @@ class Torch(Backend):
             tensor = torch.from_numpy(array)
         return tensor if self._on_cpu else self.move(tensor)
 
+    def receiver(self, dtype: str, batch_axis: int | None) -> Callable[[Any], Array]:
+        if dtype in SMALL_FLOATS:  # the core holds their bits as integers
+            return lambda array: torch.from_numpy(array).view(getattr(torch, dtype))
+        return torch.from_numpy
+
+    def standalone(self, array: Array) -> Array:
+        return array.detach() if self._are_plain([array]) else array  # a view refuses detach_()
+
+    def can_read(self, array: Array) -> bool:
+        return self.has_values and runs_eagerly()
+
     def to_host(self, array: Array) -> np.ndarray[Any, Any]:
         if array.is_meta:
             raise CollateError("the result depends on values, but meta tensors have none.\nUse a real device.")
         if array.dtype in _NOT_IN_NUMPY:
-            return HOST.astype(array.float().numpy(force=True), self.dtype_name(array.dtype))
-        return array.numpy(force=True)
+            return HOST.astype(self.to_host(array.float()), self.dtype_name(array.dtype))
+        if not runs_eagerly():  # a transform's wrapper has no memory to view
+            return np.array(array.tolist(), self.dtype_name(array.dtype)).reshape(array.shape)
+        return np.from_dlpack(array.detach().cpu().resolve_conj().resolve_neg())
 
     def move(self, array: Array, batch_axis: int | None = None) -> Array:
         if array.is_meta and self.has_values:
@@ -110,13 +146,17 @@ class Torch(Backend):
             return torch.empty_like(array, pin_memory=True).copy_(array).to(self.device, non_blocking=True)
         return array.to(self.device)
 
-    def upload(self, parts: Sequence[np.ndarray[Any, Any]], dtype: str) -> Array:
-        if self.device.type != "cuda" or getattr(torch, dtype) in _NOT_IN_NUMPY:
-            return super().upload(parts, dtype)
+    def upload(self, parts: Sequence[Array], source: Backend, dtype: str) -> Array:
+        from_numpy = source is HOST and dtype not in SMALL_FLOATS
+        if self.device.type != "cuda" or not (from_numpy or (source is TORCH and self._are_plain(parts))):
+            return super().upload(parts, source, dtype)
         # torch's pinned allocator holds a block back until the transfers from it have ended.
-        size = sum([part.size for part in parts])
+        size = sum([math.prod(part.shape) for part in parts])
         staging = torch.empty(size, dtype=getattr(torch, dtype), device="cpu", pin_memory=True)
-        HOST.write_flat(parts, staging.numpy())
+        if from_numpy:
+            HOST.write_flat(parts, staging.numpy())
+        else:
+            torch.cat([part.reshape(-1) for part in parts], out=staging)
         return staging.to(self.device, non_blocking=True)
 
     def reshape(self, array: Array, shape: Shape) -> Array:
@@ -137,33 +177,34 @@ class Torch(Backend):
             return array.view(_SIGNED[array.itemsize]).index_select(axis, index).view(array.dtype)
         return array.index_select(axis, index)
 
-    def _is_eager(self, parts: Sequence[Array]) -> bool:
-        return (
-            self.tuned
-            and set(map(type, parts)) <= _PLAIN
-            and unpack_dual(parts[0]).primal is parts[0]  # a new view wherever forward mode is on
-        )
+    def unstack(self, array: Array, rows: Sequence[int]) -> list[Array]:
+        if array.requires_grad or len(rows) < array.shape[0]:  # autograd lets nobody write to one of several views
+            return super().unstack(array, rows)
+        entries = array.unbind()
+        return [entries[row] for row in rows]
 
-    def _addresses(self, parts: Sequence[Array]) -> list[int] | None:
-        """Where the tensors lie, if a copy behind autograd's back loses nothing."""
-        if not self._is_eager(parts) or (torch.is_grad_enabled() and any([part.requires_grad for part in parts])):
-            return None
-        try:
-            return [part.data_ptr() for part in parts]
-        except RuntimeError:  # inside vmap a tensor has no memory of its own
-            return None
+    def unpad(self, array: Array, rows: Sequence[int], lengths: list[int], left: bool) -> list[Array]:
+        if array.requires_grad or not array.is_contiguous() or len(rows) < len(lengths):
+            return super().unpad(array, rows, lengths, left)
+        entries = _data_and_margins(array, lengths, left)[0]
+        return [entries[row] for row in rows]
+
+    def _are_plain(self, parts: Sequence[Array]) -> bool:
+        """Whether a copy of these tensors that torch does not see loses nothing."""
+        if not (self.tuned and set(map(type, parts)) <= _PLAIN and runs_eagerly()):
+            return False
+        return not (torch.is_grad_enabled() and any([part.requires_grad for part in parts]))
 
     def pad_at_once(self, parts: Sequence[Array], layout: Layout, flat: bool, masked: bool) -> Written | None:
-        addresses = self._addresses(parts) if kernel.ENABLED and self.accelerator else None
-        return None if addresses is None else torch_kernel.pad(self, parts, addresses, layout, flat, masked)
+        if kernel.ENABLED and self.accelerator and self._are_plain(parts):
+            return torch_kernel.pad(self, parts, layout, flat, masked)
+        return None
 
     def _output(self, parts: Sequence[Array], shape: Shape) -> Array | None:
         """Memory for a large result without gradients. NumPy's gets huge pages and is reused; torch's gets neither."""
-        first = parts[0]
-        nbytes = math.prod(shape) * first.itemsize
-        if nbytes < memory.LARGE or not self._on_cpu or self._addresses(parts) is None:
+        if math.prod(shape) * parts[0].itemsize < memory.LARGE or not self._on_cpu or not self._are_plain(parts):
             return None
-        return torch.frombuffer(memory.empty((nbytes,), np.dtype(np.uint8)), dtype=first.dtype).view(shape)
+        return _empty(shape, parts[0].dtype)
 
     def concat(self, parts: Sequence[Array], axis: int = 0) -> Array:
         shape = list(parts[0].shape)
@@ -174,36 +215,44 @@ class Torch(Backend):
         return torch.stack(tuple(parts), out=self._output(parts, (len(parts), *parts[0].shape))).contiguous()
 
     def pad(self, parts: Sequence[Array], layout: Layout) -> Array:
-        views = self.plain_views(parts)
-        if views is not None:
-            return self.pad_viewed(parts, views, layout)
-        out = self._output(parts, layout.block)  # a dtype that NumPy lacks
-        return super().pad(parts, layout) if out is None else self._write(out, parts, layout)
-
-    def pad_viewed(self, parts: Sequence[Array], views: Sequence[Array], layout: Layout) -> Array:
-        if math.prod(layout.shape) * layout.fill.itemsize < _LONG_ROW:
-            return torch.from_numpy(HOST.pad(views, layout))
-        return self._write(torch.from_numpy(memory.empty(layout.block, layout.fill.dtype)), parts, layout)
-
-    def _write(self, out: Array, parts: Sequence[Array], layout: Layout) -> Array:
-        """Pad with torch's own copies, which use its threads."""
+        short = math.prod(layout.shape) * parts[0].itemsize < _LONG_ROW
+        if (short and layout.axes == (0,)) or self.accelerator or not self._are_plain(parts):
+            return super().pad(parts, layout)
+        out, fill = _empty(layout.block, parts[0].dtype), self.adopt(layout.fill, HOST, layout.dtype)
         if layout.axes != (0,) or len(parts) < len(layout.lengths):
-            return write_padded(out, parts, layout, self.adopt(layout.fill, HOST, layout.dtype))
-        width, left = layout.shape[0], layout.left
-        pairs = [(width - size, size) if left else (size, width - size) for (size,) in layout.lengths.tolist()]
-        views = out.flatten(0, 1).split_with_sizes([size for pair in pairs for size in pair])
-        fill = self.adopt(layout.fill, HOST, layout.dtype) if any(layout.fill.tobytes()) else None
-        for part, target, margin in zip(parts, views[left::2], views[not left :: 2], strict=True):
+            return write_padded(out, parts, layout, fill)
+        zero = not any(layout.fill.tobytes())
+        for part, target, margin in zip(
+            parts, *_data_and_margins(out, layout.lengths[:, 0].tolist(), layout.left), strict=True
+        ):
             target.copy_(part)
-            if fill is None:
+            if zero:
                 margin.zero_()
             else:
                 margin.fill_(fill)
         return out
 
     def spread(self, flat: Array, layout: Layout) -> Array:
-        views = self.plain_views([flat])
-        return super().spread(flat, layout) if views is None else torch.from_numpy(HOST.spread(views[0], layout))
+        view = self.host_view(flat)
+        return super().spread(flat, layout) if view is None else torch.from_numpy(HOST.spread(view, layout))
+
+
+def _empty(shape: Shape, dtype: torch.dtype) -> Array:
+    bits = np.complex128 if dtype is torch.complex128 else f"i{dtype.itemsize}"
+    return torch.from_numpy(memory.empty(shape, np.dtype(bits))).view(dtype)
+
+
+def _data_and_margins(block: Array, lengths: list[int], left: bool) -> tuple[Sequence[Array], Sequence[Array]]:
+    """Views of each row's data and of its padding, all made by one call."""
+    sizes = lengths * 2
+    sizes[left::2] = lengths
+    sizes[not left :: 2] = [block.shape[1] - length for length in lengths]
+    views = block.flatten(0, 1).split_with_sizes(sizes)
+    return views[left::2], views[not left :: 2]
 
 
 TORCH = Torch("torch", array_api_compat.torch, torch.device("cpu"))
+
+if _native.core is not None:
+    _exchange_api = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+    _native.core.use_torch(torch.Tensor, torch.nn.Parameter, _exchange_api, runs_eagerly, torch.is_grad_enabled)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 
+from .. import _native
+from .._base.offsets import Shape
 from . import kernel
 from .layout import Layout
 from .standard import Array, Backend, Written
@@ -44,24 +48,35 @@ def launcher(device: Any) -> Any:
     return run
 
 
-def pad(
-    backend: Backend, parts: Sequence[Array], addresses: list[int], layout: Layout, flat: bool, masked: bool
-) -> Written | None:
-    """`Backend.pad_at_once`, for plain tensors at these addresses.
+def _headers(parts: Sequence[Array]) -> tuple[list[int], list[Shape]] | None:
+    """Each tensor's address, and its strides in bytes unless all are contiguous. None if one is lazily negated."""
+    itemsize, ndim = parts[0].itemsize, parts[0].ndim
+    table = _native.core and _native.core.read(parts, sys.maxsize, False, True)
+    if table is not None:
+        starts, shapes, strides = np.split(table.headers()[:, 1:], [1, 1 + ndim], axis=1)
+        dense = itemsize * np.cumprod(shapes[:, ::-1], axis=1)[:, ::-1] // np.maximum(shapes, 1)
+        contiguous = ((strides == dense) | (shapes == 1) | (dense == 0)).all()
+        return starts.ravel().tolist(), [] if contiguous else strides.tolist()
+    if any([part.is_neg() or part.is_conj() for part in parts]):
+        return None
+    addresses = [part.data_ptr() for part in parts]
+    if all([part.is_contiguous() for part in parts]):
+        return addresses, []
+    return addresses, [tuple([step * itemsize for step in part.stride()]) for part in parts]
+
+
+def pad(backend: Backend, parts: Sequence[Array], layout: Layout, flat: bool, masked: bool) -> Written | None:
+    """`Backend.pad_at_once`, for plain tensors.
 
     Like torch's own operations it runs on the current stream, whose order keeps freed inputs from reuse.
     """
     run, first = launcher(backend.device), parts[0]
-    if run is None or 0 in layout.block or any([part.is_neg() for part in parts]):
+    if run is None or 0 in layout.block or (headers := _headers(parts)) is None:
         return None
-    if first.is_complex() and any([part.is_conj() for part in parts]):
-        return None
+    addresses, strides = headers
     fill, itemsize = layout.fill.tobytes(), first.itemsize
     if len(fill) != itemsize:  # NumPy holds a small float as float32
         fill = torch.from_numpy(layout.fill.reshape(1)).to(first.dtype).view(torch.uint8).numpy().tobytes()
-    strides = []
-    if not all([part.is_contiguous() for part in parts]):
-        strides = [tuple([step * itemsize for step in part.stride()]) for part in parts]
     starts = kernel.addresses_in(addresses[0], layout, itemsize) if flat else addresses
     plan = kernel.plan(layout, fill, starts, strides, masked)
     table, values = backend.from_host(plan.table), first.new_empty(layout.block)

@@ -27,7 +27,7 @@ class Info(NamedTuple):
 
 
 # Floats that NumPy lacks: itemsize, significant bits, largest value.
-_FOREIGN = {
+SMALL_FLOATS = {
     "bfloat16": (2, 8, (2 - 2.0**-7) * 2.0**127),
     "float8_e4m3fn": (1, 4, 448.0),
     "float8_e5m2": (1, 3, 57344.0),
@@ -37,8 +37,8 @@ _NATIVE = ("bool", "int", "uint", "float", "complex", "datetime64", "timedelta64
 
 @cache
 def info(name: str) -> Info:
-    if name in _FOREIGN:
-        itemsize, digits, high = _FOREIGN[name]
+    if name in SMALL_FLOATS:
+        itemsize, digits, high = SMALL_FLOATS[name]
         return Info("f", itemsize, digits, -high, high, not name.endswith("fn"))
     try:
         dtype = np.dtype(name) if name.startswith(_NATIVE) else None

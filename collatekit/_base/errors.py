@@ -27,24 +27,24 @@ class CollateError(ValueError):
     """
 
     def __init__(self, message: str, *, path: Path | None = None, sample: int | None = None) -> None:
-        self._problem = message
-        self.path = path
         self.sample = None if sample is None else int(sample)
-        self._compose()
+        where = [] if sample is None else [f"sample {self.sample}"]
+        if path:
+            where.append(f"field {spell_path(path)}")
+        self.path = path and tuple(str(step) if isinstance(step, Attribute) else step for step in path)
+        self.args = (f"{', '.join(where)}: {message}" if where else message,)
+        self._problem = message
 
-    def _compose(self) -> None:
-        where = [] if self.sample is None else [f"sample {self.sample}"]
-        if self.path:
-            where.append(f"field {spell_path(self.path)}")
-            self.path = tuple(str(step) if isinstance(step, Attribute) else step for step in self.path)
-        self.args = (f"{', '.join(where)}: {self._problem}" if where else self._problem,)
+
+def problem_of(error: CollateError) -> str:
+    """The message without the sample and the field."""
+    return error._problem  # noqa: SLF001  The class is public, and so every plain name on it would be.
 
 
 def locate(error: CollateError, path: Path | None) -> None:
     """Name the field in an error from a layer that does not know it."""
     if error.path is None:
-        error.path = path
-        error._compose()
+        CollateError.__init__(error, problem_of(error), path=path, sample=error.sample)
 
 
 @contextlib.contextmanager

@@ -17,18 +17,11 @@ class Value:
     """Printed, compared and pickled as the public arguments that differ from their defaults."""
 
     def _set(self, **values: Any) -> None:
-        """Settle an argument, or keep what is derived from them. That is declared ClassVar, to be no argument."""
+        """Normalize an argument, or keep what is derived from them. That is declared ClassVar, to be no argument."""
         self.__dict__.update(values)
 
-    def _arguments(self) -> dict[str, Any]:
-        return {
-            field.name: _thaw(value)
-            for field in dataclasses.fields(self)
-            if _identity(value := getattr(self, field.name)) != _identity(field.default)
-        }
-
     def __repr__(self) -> str:
-        arguments = self._arguments()
+        arguments = arguments_of(self)
         shown = []
         for field in dataclasses.fields(self):
             if not field.kw_only:
@@ -41,13 +34,13 @@ class Value:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Value) or type(other) is not type(self):
             return NotImplemented
-        return bool(_identity(self._arguments()) == _identity(other._arguments()))
+        return bool(_identity(arguments_of(self)) == _identity(arguments_of(other)))
 
     def __hash__(self) -> int:
-        return hash((type(self), *self._arguments()))
+        return hash((type(self), *arguments_of(self)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"format": PICKLE_FORMAT, "arguments": self._arguments()}
+        return {"format": PICKLE_FORMAT, "arguments": arguments_of(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format"] > PICKLE_FORMAT:
@@ -56,6 +49,15 @@ class Value:
                 f"but this release reads up to {PICKLE_FORMAT}.\nUpgrade collatekit."
             )
         type(self).__init__(self, **state["arguments"])
+
+
+def arguments_of(value: Value) -> dict[str, Any]:
+    """The arguments that differ from their defaults."""
+    return {
+        field.name: _thaw(given)
+        for field in dataclasses.fields(value)
+        if _identity(given := getattr(value, field.name)) != _identity(field.default)
+    }
 
 
 def _thaw(value: Any) -> Any:

@@ -7,13 +7,11 @@ from typing import Any
 
 from .._arrays.functions import Ragged
 from .._base.errors import CollateError
-from .._rules import Concat, Cut, Pad, Rule, Stack
-from .._rules.base import ArrayRule
+from .._rules import Rule
+from .._rules.concat import RAGGED
+from .._rules.protocol import BatchedField
 from .._rules.settings import Settings
 from .._tree import is_array
-
-RAGGED = Concat(offsets=True)
-_LAYOUT = ("axis", "side", "batch_first", "nested")
 
 
 def unclear(what: Any) -> CollateError:
@@ -28,34 +26,32 @@ def implicit_rule(
     known: Collection[Any] = (),
 ) -> Rule | None:
     """The rule of a field that has none of its own. In a mapping, `known` are the keys that have one."""
-    rules = [rule for rule in settings.implicit if isinstance(rule, ArrayRule)]
-    found = [rule for rule in rules if rule._keys(key) and isinstance(value, rule._bundle)]
+    if not settings.implicit:
+        return RAGGED if isinstance(value, Ragged) else None
+    rules = [rule for rule in settings.implicit if rule.makes_arrays]
+    found = [rule for rule in rules if rule.added_keys(key) and isinstance(value, rule.bundle)]
     if is_array(value):
         found = [rule for rule in rules if fields is not None and _added_keys_for(rule, key, fields, known)]
     if found:
-        most = max(len(rule._keys(key)) for rule in found)
-        found = [rule for rule in found if len(rule._keys(key)) == most]
-        if len({(type(rule), *(getattr(rule, name, None) for name in _LAYOUT)) for rule in found}) > 1:
+        most = max(len(rule.added_keys(key)) for rule in found)
+        found = [rule for rule in found if len(rule.added_keys(key)) == most]
+        if len({rule.layout for rule in found}) > 1:
             raise unclear(" and ".join(map(repr, found)))
         return found[0]
-    silent = [rule for rule in rules if not rule._keys(key) and _could_make(rule, value)]
+    silent = [rule for rule in rules if not rule.added_keys(key) and rule.could_make(value)]
     if len(rules) == 1 and silent and silent[0] is settings.default:
         return silent[0]
     for rule in silent:
-        if not ((isinstance(rule, Stack) and rule.axis == 0) or (isinstance(rule, Pad) and rule.batch_first)):
+        if not rule.rows_first:
             raise unclear(rule)
     return RAGGED if isinstance(value, Ragged) else None
 
 
-def _could_make(rule: Rule, value: Any) -> bool:
-    return is_array(value) and value.ndim > (0 if isinstance(rule, Concat) else 1)
-
-
 def _added_keys_for(rule: Rule, key: Any, fields: Mapping[Any, Any], known: Collection[Any]) -> bool:
-    added = rule._keys(key)
+    added = rule.added_keys(key)
     if not added or key in added.values() or not all(name in fields for name in added.values()):
         return False
-    if any(getattr(rule, role) is True for role in added):
+    if rule.names_keys_after_field:
         return True
     # The rule names its keys, so they belong to one field, and only shapes tell to which.
     if not _fits(rule, fields, key):
@@ -67,13 +63,13 @@ def _added_keys_for(rule: Rule, key: Any, fields: Mapping[Any, Any], known: Coll
 
 
 def _fits(rule: Rule, fields: Mapping[Any, Any], key: Any) -> bool:
-    if not _could_make(rule, fields[key]):
+    if not rule.could_make(fields[key]):
         return False
-    extras = {role: fields[name] for role, name in rule._keys(key).items()}
+    extras = {role: fields[name] for role, name in rule.added_keys(key).items()}
     try:
-        rows = rule._read(Cut(fields[key], extras, None))
-        if rows.count is not None:
-            rows.settle(rows.count)
+        view = rule.view(BatchedField(fields[key], extras, fields.__getitem__))
+        if view is not None and view.count is not None:
+            view.resolve(view.count)
     except CollateError:
         return False
     return True

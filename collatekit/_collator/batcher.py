@@ -4,29 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from .._backends import normalize_destination
-from .._base.errors import CollateError, Path
+from .._backends.compiler import uncompiled
+from .._base.errors import CollateError
 from .._base.options import integer
 from .._base.value import Value
 from .._batches.parts import choose_groups, place
-from .._columns.field import Destination, Field
+from .._batches.view import BatchView
+from .._columns.destination import require_affordable
 from .._workers.handover import hand_over
 from .tables import read_columns, rows_of
-
-
-class Cuttable(Protocol):
-    """A batch, opened. `count` is the number of units that a split deals out."""
-
-    count: int
-
-    def samples(self) -> list[Any]: ...
-
-    def part(self, rows: Sequence[int], trim: bool) -> Any: ...
-
-    def real(self) -> dict[Path, Any]:
-        """For each field whose padding is known, a bool array on the host, rows first, that is False on it."""
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -38,22 +27,24 @@ class Batcher(Value):
     def __post_init__(self) -> None:
         backend, device = normalize_destination(self.backend, self.device)
         self._set(backend=backend, device=device, rows=None if self.rows is None else integer("rows", self.rows, 1))
-        Field([], Destination()).spend(8 * (self.rows or 0), None)  # the plan alone takes this
+        require_affordable(8 * (self.rows or 0))  # even a batch with no data has a length for each row
 
     def _collate(self, samples: Any) -> Any:
         raise NotImplementedError
 
-    def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> Cuttable:
+    def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
         raise NotImplementedError
 
     def __call__(self, samples: Iterable[Any]) -> Any:
         """The batch of these samples."""
         return hand_over(self._collate, samples)
 
+    @uncompiled
     def from_columns(self, columns: Any) -> Any:
         """The batch of a mapping of columns, or of a DataFrame."""
         return self(rows_of(read_columns(columns)))
 
+    @uncompiled
     def unbatch(self, batch: Any, *, like: Mapping[Any, Any] | None = None) -> list[Any]:
         """The samples of a batch, without their padding and without the keys that rules add.
 
@@ -62,8 +53,9 @@ class Batcher(Value):
             like: For model outputs in the batch, the field that each is laid out like, to be trimmed with it:
                 `{"logits": "input_ids"}`. An output that is wider loses only the left padding.
         """
-        return self._open(batch, _checked(like)).samples()
+        return self._open(batch, _checked(like)).unbatch()
 
+    @uncompiled
     def split(
         self,
         batch: Any,
@@ -88,9 +80,14 @@ class Batcher(Value):
             like: As for `unbatch`.
             devices: One device for each part, which is placed on it.
         """
-        opened = self._open(batch, _checked(like))
-        cut = [opened.part(rows, trim) for rows in choose_groups(opened.count, parts, size, groups, even, devices)]
+        view = self._open(batch, _checked(like))
+        cut = [view.take(rows, trim) for rows in choose_groups(view.count, parts, size, groups, even, devices)]
         return cut if devices is None else list(map(place, cut, devices))
+
+
+def view_of(batch: Any, batcher: Batcher) -> BatchView:
+    """A batch read back by what made it."""
+    return batcher._open(batch, None)  # noqa: SLF001  The class is public, and so every plain name on it would be.
 
 
 def _checked(like: Any) -> Mapping[Any, Any] | None:

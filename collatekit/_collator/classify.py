@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,11 @@ from .._base.errors import CollateError
 from .._columns.field import Field
 from .._columns.numbers import LISTS, Numbers, scan, unfold
 from .._columns.reading import refuse_unfaithful
-from .._rules import Keep, Rule, Stack
+from .._rules import Keep, Rule, Stack, rule_for
 from .._rules.settings import Settings
 from .._tree import RECORDS, is_array, kind_of
 
-STACK, KEEP = Stack(), Keep()
+STACK, KEEP = rule_for(Stack()), rule_for(Keep())
 _NUMBERS, _OBJECTS, _RECORD, _EMPTY = "array data", "an object or text", "a record", "an empty list"
 _PLAIN = {int, float, bool}
 
@@ -32,10 +33,12 @@ def classify(field: Field, settings: Settings) -> Rule | None:
         found = _OBJECTS
     elif kinds <= RECORDS or (settings.transpose and kinds <= {*RECORDS, "list"}):
         return None
-    elif kinds == {"array"} and not _has_text(field):
+    elif (kinds == {"array"} and not _has_text(field)) or (types == {list} and _are_flat_numbers(field)):
         found = _NUMBERS
+    elif types == {list} and _holds_only_objects(field):
+        found = _OBJECTS
     elif kinds == {"list"} and (numbers := _scanned(field)) and numbers.kind:
-        field.scanned, found = numbers, _NUMBERS
+        field.numbers, found = numbers, _NUMBERS
     else:
         found = _agreed(field, settings)
     if found == _NUMBERS:
@@ -47,6 +50,19 @@ def classify(field: Field, settings: Settings) -> Rule | None:
     if field.present:
         field.require_all()
     return KEEP
+
+
+def _are_flat_numbers(field: Field) -> bool:
+    table = field.table()
+    return table is not None and table.ndim == 1  # deeper down, the core would also have read tuples
+
+
+def _holds_only_objects(field: Field) -> bool:
+    """Whether the lists' items are words, annotations or the like. A whole sample that is such a list is a record."""
+    first = next(chain.from_iterable(field.present), None)
+    if not field.path or type(first) not in (str, dict):
+        return False
+    return set(map(type, chain.from_iterable(field.present))) <= {str, dict}
 
 
 def _scanned(field: Field) -> Numbers | None:
@@ -73,39 +89,40 @@ def _by_type(field: Field, settings: Settings) -> Rule | None:
         listed = [base for base in cls.__mro__ if base in settings.types]
         listed += [other for other in settings.types if issubclass(cls, other)]  # abstract classes too
         found[cls] = settings.types[listed[0]] if listed else None
-    rules = list(found.values())
-    if any(rule != rules[0] for rule in rules):
-        first = found[type(field.present[0])]
-        raise mismatch(field, next(slot for slot in field.slots if found[type(field.values[slot])] != first))
-    return rules[0] if rules else None
+    if not found:
+        return None
+    options = {cls: rule and rule.options for cls, rule in found.items()}
+    first = type(field.present[0])
+    if any(each != options[first] for each in options.values()):
+        raise mismatch(field, next(row for row in field.rows if options[type(field.values[row])] != options[first]))
+    return found[first]
 
 
 def _agreed(field: Field, settings: Settings) -> str:
-    each = {slot: _what(field, slot, settings) for slot in field.slots}
-    decided = {slot: what for slot, what in each.items() if what != _EMPTY}
+    each = {row: _what(field, row, settings) for row in field.rows}
+    decided = {row: what for row, what in each.items() if what != _EMPTY}
     if not decided:  # empty lists have no type to go by, unless the default rule declares one
-        declared = all(getattr(settings.default, name, None) is not None for name in ("dtype", "shape"))
-        return _NUMBERS if declared else _OBJECTS
+        return _NUMBERS if settings.default and settings.default.declares_type else _OBJECTS
     first = min(decided)
-    for slot, what in decided.items():
+    for row, what in decided.items():
         if what != decided[first]:
             raise field.error(
-                slot,
-                f"found {what} ({type(field.values[slot]).__name__}), but sample {field.number(first)} has "
+                row,
+                f"found {what} ({type(field.values[row]).__name__}), but sample {field.sample_index(first)} has "
                 f"{decided[first]} ({type(field.values[first]).__name__}).\n"
                 f"Make the samples agree, or leave the field a list: {field.fix('Keep()', '')}.",
             )
     return decided[first]
 
 
-def _what(field: Field, slot: int, settings: Settings) -> str:
-    value = field.values[slot]
+def _what(field: Field, row: int, settings: Settings) -> str:
+    value = field.values[row]
     kind = kind_of(type(value))
     if kind in RECORDS or (kind == "list" and settings.transpose):
         return _RECORD
     if kind != "list":
         return _NUMBERS if kind == "number" or is_array(value) else _OBJECTS
-    sample = unfold(field, slot, LISTS)
+    sample = unfold(field, row, LISTS)
     if not sample.leaves:
         return _EMPTY
     if sample.numeric:
@@ -113,9 +130,9 @@ def _what(field: Field, slot: int, settings: Settings) -> str:
     return _OBJECTS if field.path or all(isinstance(item, str | bytes) for item in value) else _RECORD
 
 
-def mismatch(field: Field, slot: int) -> CollateError:
+def mismatch(field: Field, row: int) -> CollateError:
     return field.error(
-        slot,
-        f"found {type(field.values[slot]).__name__}, but sample {field.number(field.slots[0])} has "
+        row,
+        f"found {type(field.values[row]).__name__}, but sample {field.sample_index(field.rows[0])} has "
         f"{type(field.present[0]).__name__}.\nMake the samples agree, or leave the field a list with Keep().",
     )

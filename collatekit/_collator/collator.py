@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from types import MappingProxyType
 from typing import Any, ClassVar, Literal
 
-import numpy as np
-
-from .._arrays.batch_array import BatchArray
-from .._base.errors import CollateError, Path
+from .._base.errors import CollateError
 from .._base.options import choice, integer
-from .._batches.opening import Opened
-from .._columns.field import MAX_BYTES, Destination, Field, as_samples
+from .._batches.opening import open_batch
+from .._batches.view import BatchView
+from .._columns.destination import MAX_BYTES
+from .._columns.field import as_samples
+from .._rules import rule_for
 from .._rules.settings import Settings, as_rules, check_rule, freeze_rules
-from .._views.field import Stacked
-from .batcher import Batcher, Cuttable
-from .walk import Record, Walk, build
+from .batcher import Batcher
+from .planner import Planner
 
 _SPLIT_OPTIONS = ("size", "groups", "even", "trim", "like", "devices")
 
@@ -50,7 +49,7 @@ class Collator(Batcher):
     row_mask: str = "row_mask"
     max_bytes: int = MAX_BYTES
 
-    _settings: ClassVar[Settings]
+    _planner: ClassVar[Planner]
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,80 +62,26 @@ class Collator(Batcher):
             self._set(types=MappingProxyType({cls: check_rule(rule) for cls, rule in self.types.items()}))
         self._set(rules=freeze_rules(self.rules), max_bytes=integer("max_bytes", self.max_bytes, 0))
         default = None if self.default is None else as_rules(check_rule(self.default))
-        settings = Settings(as_rules(self.rules), default, as_rules(self.types or {}), self.lists == "transpose")
-        if any(rule._leader is not None for rule in settings.implicit):
+        settings = Settings(
+            as_rules(self.rules),
+            default,
+            {cls: rule_for(each) for cls, each in (self.types or {}).items()},
+            self.lists == "transpose",
+        )
+        if any(rule.leader is not None for rule in settings.implicit):
             raise CollateError("like= and index_into= belong to one field's rule, not to default= or types=.")
-        self._set(_settings=settings)
+        self._set(_planner=Planner(settings, self.backend, self.device, self.max_bytes, self.rows, self.row_mask))
 
     def _collate(self, samples: Any) -> Any:
-        samples, numbers = as_samples(samples), None
-        if self.skip_none:
-            numbers = [at for at, sample in enumerate(samples) if sample is not None]
-            samples = as_samples([samples[at] for at in numbers])
-        destination = Destination(self.backend, self.device, self.max_bytes)
-        settings = self._settings
-        walk = Walk(settings, count_rows(len(samples), self.rows))
-        root = walk.node(Field(samples, destination, (), numbers), settings.rules)
-        destination.follow(walk.arrays)
-        if self.rows is None:
-            return build(root)
-        if not isinstance(root, Record) or not isinstance(root.like, Mapping):
-            raise CollateError("rows= adds a row mask, which needs a mapping.\nMake the samples dicts.")
-        return add_row_mask(root.build(), self.row_mask, len(samples), self.rows, destination)
+        if type(samples) is not list or not samples:
+            samples = as_samples(samples)
+        if not self.skip_none:
+            return self._planner.collate(samples)
+        indices = [at for at, sample in enumerate(samples) if sample is not None]
+        return self._planner.collate(as_samples([samples[at] for at in indices]), indices)
 
-    def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> Cuttable:
-        return OpenedRows(batch, self._settings, like, None if self.rows is None else self.row_mask)
-
-
-def count_rows(samples: int, rows: int | None) -> int:
-    if rows is not None and samples > rows:
-        raise CollateError(f"{samples} samples, but rows is {rows}.\nMatch the loader's batch size to rows.")
-    return rows or samples
-
-
-def add_row_mask(batch: Any, key: str, samples: int, rows: int, destination: Destination) -> Any:
-    if key in batch:
-        raise CollateError("the row mask would take this field's key.\nRename one of them.", path=(key,))
-    batch[key] = destination.output().from_host(np.arange(rows) < samples, 0)
-    return batch
-
-
-class OpenedRows(Opened):
-    """A batch whose filler rows, if it has a row mask, are no samples."""
-
-    def __init__(
-        self,
-        batch: Any,
-        settings: Settings,
-        like: Mapping[Any, Any] | None,
-        row_mask: str | None,
-        count: int | None = None,
-    ) -> None:
-        if row_mask is not None and not (isinstance(batch, Mapping) and row_mask in batch):
-            raise CollateError(f"rows= is set, but the batch has no {row_mask!r} to tell its real rows.")
-        super().__init__(batch, settings, like, count)
-        self._batch, self._row_mask = batch, row_mask
-
-    def real_rows(self) -> Sequence[int]:
-        if self._row_mask is None:
-            return range(self.count)
-        return np.flatnonzero(BatchArray(self._batch[self._row_mask]).host()).tolist()
-
-    def real(self) -> dict[Path, Any]:
-        if self._row_mask is None:
-            return super().real()
-        rows = np.isin(np.arange(self.count), self.real_rows())
-        stacked = [leaf.path for leaf in self._leaves if isinstance(leaf.rows, Stacked)]
-        return {path: rows for path in stacked if path != (self._row_mask,)} | super().real()
-
-    def samples(self) -> list[Any]:
-        samples = self.root.samples(self.real_rows())
-        for sample in samples if self._row_mask is not None else ():
-            del sample[self._row_mask]
-        return samples
-
-    def part(self, rows: Sequence[int], trim: bool) -> Any:
-        return self.root.part(rows, trim)[0]
+    def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
+        return open_batch(batch, self._planner.settings, like, None if self.rows is None else self.row_mask)
 
 
 def collate(samples: Iterable[Any], rules: Any = None, **options: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Samples' containers, opened into one column for each key."""
+"""Samples' containers, opened into the values of each key."""
 
 from __future__ import annotations
 
@@ -7,37 +7,38 @@ from operator import itemgetter
 from typing import Any
 
 from .._columns.field import Field
-from .._rules import Drop, Rule
-from .._rules.base import ArrayRule
+from .._rules import Rule
 from .._rules.settings import Positions
-from .._tree import RECORDS, children, is_array, kind_of
+from .._tree import DICT, RECORDS, TUPLE, Container, children, container_of, is_array, kind_of
 from .classify import mismatch
 
-Columns = dict[Any, Sequence[Any]]
+ValuesByKey = dict[Any, Sequence[Any]]
 Lacking = dict[Any, int]  # for each key that some sample lacks, the first such sample
 
 
-def container_of(field: Field, rule: Any) -> Any:
-    """A container of the kind that the batch gets."""
+def common_container(field: Field, rule: Any) -> Container:
+    """The container that the batch gets for the samples' own."""
     if not field.present:
-        return () if isinstance(rule, Positions) else {}
+        return TUPLE if isinstance(rule, Positions) else DICT
     first = field.present[0]
     kinds = {kind_of(cls) for cls in field.types}
     if len(field.types) > 1 and kinds != {"mapping"} and not kinds <= {"tuple", "list"}:
-        raise mismatch(field, next(slot for slot in field.slots if type(field.values[slot]) is not type(first)))
+        raise mismatch(field, next(row for row in field.rows if type(field.values[row]) is not type(first)))
     if rule is not None:
         fitting = {"tuple", "list", "named tuple"} if isinstance(rule, Positions) else {*RECORDS, "list"}
         if not kinds <= fitting:
             form = "tuple" if isinstance(rule, Positions) else "dict"
             raise field.error(
-                field.slots[0],
+                field.rows[0],
                 f"found {type(first).__name__}, but its rules are a {form}.\n"
                 "Rules mirror the sample: a dict for a mapping, a tuple for a tuple, a lone rule for an array.",
             )
-    return first if len(field.types) == 1 else {} if kinds == {"mapping"} else ()
+    if len(field.types) == 1:
+        return container_of(first)
+    return DICT if kinds == {"mapping"} else TUPLE
 
 
-def columns_of(field: Field) -> tuple[Columns, Lacking]:
+def open_records(field: Field) -> tuple[ValuesByKey, Lacking]:
     records = field.present if field.types == {dict} else list(map(children, field.present))
     keys = list(records[0]) if records else []
     if len(records) == len(field.values) and len(set(map(len, records))) == 1:
@@ -47,20 +48,20 @@ def columns_of(field: Field) -> tuple[Columns, Lacking]:
             return {key: [record[key] for record in records] for key in keys}, {}
         except KeyError:
             pass
-    by_slot = dict(zip(field.slots, records, strict=True))
-    records = [by_slot.get(slot, {}) for slot in range(len(field.values))]
+    by_row = dict(zip(field.rows, records, strict=True))
+    records = [by_row.get(row, {}) for row in range(len(field.values))]
     keys = list({key: None for record in records for key in record})
     lacking = {key: next((at for at, record in enumerate(records) if key not in record), None) for key in keys}
-    columns: Columns = {key: [record.get(key) for record in records] for key in keys}
-    return columns, {key: slot for key, slot in lacking.items() if slot is not None}
+    values: ValuesByKey = {key: [record.get(key) for record in records] for key in keys}
+    return values, {key: row for key, row in lacking.items() if row is not None}
 
 
-def require_optional(field: Field, slot: int, rule: Rule | None) -> None:
+def require_optional(field: Field, row: int, rule: Rule | None) -> None:
     if rule is not None and rule.optional:
         return
-    has = f", but sample {field.number(field.slots[0])} has it" if field.slots else ""
+    has = f", but sample {field.sample_index(field.rows[0])} has it" if field.rows else ""
     value: Any = next(iter(field.present), None)
-    if isinstance(rule, ArrayRule | Drop):
+    if rule is not None and (rule.makes_arrays or rule.drops):
         fix = "add optional=True to its rule"
     elif kind_of(type(value)) == "number" or (is_array(value) and not value.ndim):
         fix = f"write {field.fix('Stack(optional=True, mask=True)', '')}"
@@ -69,4 +70,4 @@ def require_optional(field: Field, slot: int, rule: Rule | None) -> None:
     else:
         numbers = is_array(value) or (isinstance(value, list) and all(kind_of(type(x)) == "number" for x in value))
         fix = f"write {field.fix('Pad(optional=True)' if numbers else 'Keep(optional=True)', '')}"
-    raise field.error(slot, f"the field is missing{has}.\nIf it may be absent, {fix}.")
+    raise field.error(row, f"the field is missing{has}.\nIf it may be absent, {fix}.")

@@ -9,7 +9,8 @@ import numpy as np
 
 from .._arrays.batch_array import BatchArray
 from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, Path
-from .._columns.field import EMPTY_BATCH, Destination, Field
+from .._columns.destination import Destination
+from .._columns.field import EMPTY_BATCH, Field
 from .._columns.reading import refuse_unfaithful
 from .._tree import is_array
 
@@ -55,7 +56,7 @@ def _values(column: Any, path: Path) -> Sequence[Any]:
     refuse_unfaithful(Field([column], Destination(), path))
     if isinstance(column, np.ndarray):
         return list(column)
-    return BatchArray(column).pieces((row,) for row in range(column.shape[0]))
+    return BatchArray(column).entries(range(column.shape[0]))
 
 
 def _with_gaps(values: Any, missing: Any) -> list[Any]:

@@ -1,166 +1,143 @@
-"""From samples to one job for each field, and from the jobs' results to the batch."""
+"""The walk over samples whose structure is not known yet. It finds their fields, and each field's rule."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
-from typing import Any
+from collections.abc import Callable
+from enum import Enum
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays.shortcuts import PLAIN_TYPES, stack_plain
 from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, Path
 from .._columns.field import Field
-from .._rules import Drop, Job, Rule
-from .._rules.base import ArrayRule
+from .._rules import Drop, Rule, rule_for
 from .._rules.settings import Settings, rules_by_key
-from .._tree import rebuild, step
+from .._tree import LIST, Container, kind_of
 from .classify import classify
-from .records import Columns, Lacking, columns_of, container_of, require_optional
+from .records import Lacking, ValuesByKey, common_container, open_records, require_optional
 
 
-class Plain:
-    """A field of numbers or NumPy arrays that has no rule. It skips the general route while nothing is unusual."""
+class Leaf(NamedTuple):
+    """A field that one rule takes whole."""
 
-    __slots__ = ("cls", "key", "parent", "values")
-
-    def __init__(self, parent: Field, key: Any, values: Sequence[Any], cls: type) -> None:
-        self.parent, self.key, self.values, self.cls = parent, key, values, cls
-
-    def build(self) -> Any:
-        destination = self.parent.destination
-        stacked = stack_plain(self.values, self.cls, destination)
-        if stacked is not None:
-            return stacked
-        field = Field(self.values, destination, (*(self.parent.path or ()), self.key), self.parent.numbers)
-        return build(Walk(Settings(), len(self.values)).node(field, None))
+    rule: Rule | None  # None for a mask that the samples carry for a sibling
+    place: int  # in the walk's `fields`
+    inferred: bool = False  # whether the rule was chosen by the values, and not by the key
 
 
-class Record:
-    """A container's fields."""
+class Record(NamedTuple):
+    """A container in every sample. With its leaves it is a structure, which holds nothing of the samples."""
 
-    def __init__(self, like: Any, nodes: dict[Any, Node], added: dict[Any, dict[str, Any]]) -> None:
-        self.like = like
-        self.nodes = nodes
-        self.added = added  # for each field, the keys that its rule adds
-
-    def build(self) -> Any:
-        batch = {}
-        for key, node in self.nodes.items():
-            if not isinstance(node, Job):
-                batch[key] = node.build()
-            elif key in self.added:
-                batch[key] = node.run()
-                batch.update({name: node.extras[role] for role, name in self.added[key].items()})
-            elif type(node.rule) is not Drop:
-                batch[key] = build(node)
-        self.nodes.clear()  # the jobs see each other through it, and a cycle would keep the batch alive
-        return rebuild(self.like, batch)
+    container: Container
+    cls: type | None  # of every sample's, if that alone makes the field a record
+    keys: tuple[Any, ...]
+    key_types: tuple[type, ...]  # since 1, 1.0 and True are equal
+    seen: int  # how many of the keys the samples have; the later ones have only a rule
+    children: tuple[Structure, ...]
 
 
-Node = Record | Plain | Job
+Structure = Leaf | Record
 
-
-def build(node: Node) -> Any:
-    if not isinstance(node, Job):
-        return node.build()
-    value = node.run()
-    return node.rule._bundle(value, **node.extras) if node.extras else value
+NO_MASK = rule_for(Drop(optional=True))  # for a mask that is None in every sample
 
 
 class Walk:
-    """One pass over a batch's samples. `arrays` collects the fields that become arrays, in order."""
+    """One pass over a batch's samples."""
 
-    def __init__(self, settings: Settings, rows: int) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.rows = rows
-        self.arrays: list[Field] = []
-        self._plain_types = () if settings.types else PLAIN_TYPES - {np.ndarray} if settings.default else PLAIN_TYPES
+        self.fields: list[Field] = []  # of the leaves
+        self.arrays: list[Field] = []  # those that become arrays
+        self.goes_by_type = bool(settings.types)  # whether a value's exact type may decide its rule
+        self.memorable = True  # whether equal structures are sure to give equal batches
 
-    def node(self, field: Field, rule: Any) -> Record | Job:
-        if rule is None:
-            rule = classify(field, self.settings)
+    def inference(self) -> Callable[[Field], Rule | None]:
+        """What gives a field without a rule its own, or None for a record. It holds nothing of this walk."""
+        return partial(classify, settings=self.settings)
+
+    def leaf(self, field: Field, rule: Rule | None, inferred: bool = False) -> Leaf:
+        self.fields.append(field)
+        if rule is not None and rule.makes_arrays:
+            self.arrays.append(field)
+        return Leaf(rule, len(self.fields) - 1, inferred)
+
+    def node(self, field: Field, rule: Any) -> Structure:
+        """`rule` is the field's, a dict of its children's, or None."""
         if isinstance(rule, Rule):
-            if isinstance(rule, ArrayRule):
-                self.arrays.append(field)
-            return Job(field, rule, self.rows)
+            return self.leaf(field, rule)
+        if rule is None and (found := classify(field, self.settings)):
+            return self.leaf(field, found, True)
         if len(field.path or ()) >= MAX_DEPTH:
-            raise field.error(field.slots[0] if field.slots else None, TOO_DEEP)
+            raise field.error(field.rows[0] if field.rows else None, TOO_DEEP)
         if rule is None or not field.path:
             field.require_all()
-        return self.record(field, container_of(field, rule), *columns_of(field), rule)
+        start = len(self.fields)
+        record = self.record(field, common_container(field, rule), *open_records(field), rule)
+        # Whether a list with no rule is a record depends on its items. An array among them settles it.
+        by_items = rule is None and record.container is LIST and not self.settings.transpose
+        return record._replace(cls=None) if by_items and not any(map(_is_all_arrays, self.fields[start:])) else record
 
-    def record(self, field: Field, like: Any, columns: Columns, lacking: Lacking, rules: Any) -> Record:
-        path, named = field.path or (), isinstance(like, Mapping)
-        rules = rules_by_key(rules, list(columns))
+    def record(self, field: Field, container: Container, values: ValuesByKey, lacking: Lacking, rules: Any) -> Record:
+        seen, rules = len(values), rules_by_key(rules, list(values))
         for key, rule in rules.items():
-            if key not in columns:
+            if key not in values:
                 if not _may_lack(rule):
-                    raise _no_such_field(key, columns, (*path, key))
-                columns[key] = [None] * len(field.values)
-        nodes: dict[Any, Node] = {}
-        added = {}
+                    raise _no_such_field(key, values, (*(field.path or ()), key))
+                values[key] = [None] * len(field.values)
+        in_mapping = container.is_mapping
+        masks = self._likely_masks(values, rules) if in_mapping else ()
+        nodes: dict[Any, Structure] = {}
+        carried = set()
         # A key is a carried mask only if a rule claims it, so the likely masks wait for the other fields.
-        late = {rule._keys(key).get("mask") for key, rule in rules.items() if isinstance(rule, Rule)}
-        for rule in self.settings.implicit:
-            late.update(rule._keys(key).get("mask") for key in columns)
-        late.discard(None)
-        carried: dict[Any, Job] = {}
-        plain = self._plain_types if self.rows == len(field.values) else ()
-        for key in sorted(columns, key=late.__contains__) if late else columns:
-            cls = type(columns[key][0])
-            if cls in plain and key not in rules and key not in carried and len(set(map(type, columns[key]))) == 1:
-                nodes[key] = Plain(field, key if named else step(like, key), columns[key], cls)
-                continue
-            child = Field(columns[key], field.destination, (*path, key if named else step(like, key)), field.numbers)
+        for key in sorted(values, key=masks.__contains__) if masks else values:
+            child = field.child(key if in_mapping else container.step(key), values[key])
             if key in carried and key not in rules:
-                carried[key].carried = child if child.present else None
+                nodes[key] = self.leaf(child, None if child.present else NO_MASK)
                 continue
             if key in lacking and key not in rules and not self.settings.implicit:
                 require_optional(child, lacking[key], None)
             node = nodes[key] = self.node(child, rules.get(key))
-            if key in lacking and isinstance(node, Job):
+            if key in lacking and isinstance(node, Leaf):
                 require_optional(child, lacking[key], node.rule)
-            if isinstance(node, Job):
-                node.siblings, node.named = nodes, named
-                if named and node.rule._roles and (keys := node.rule._keys(key)):
-                    added[key] = keys
-                    if "mask" in keys:
-                        carried[keys["mask"]] = node
-        for rule in rules.values():
-            leader = nodes.get(rule._leader) if isinstance(rule, Rule) and rule._leader is not None else None
-            if isinstance(leader, Job):
-                leader.followers += (rule,)
-        if added:
-            _refuse_clashes(added, nodes, path)
-        for key in columns if late else ():  # back into the first sample's order
-            if key in nodes:
-                nodes[key] = nodes.pop(key)
-        return Record(like, nodes, added)
+            if masks and isinstance(node, Leaf) and node.rule is not None:
+                carried.add(node.rule.added_keys(key).get("mask", _NO_KEY))
+        return self.finish_record(field, container, {key: nodes[key] for key in values} if masks else nodes, seen)
+
+    def finish_record(self, field: Field, container: Container, nodes: dict[Any, Structure], seen: int) -> Record:
+        key_types = tuple(map(type, nodes))
+        if container.default_factory or not all(
+            [cls is str or cls is int or issubclass(cls, Enum) for cls in set(key_types)]
+        ):
+            self.memorable = False
+        return Record(container, field.only_type(), tuple(nodes), key_types, seen, tuple(nodes.values()))
+
+    def _likely_masks(self, values: ValuesByKey, rules: dict[Any, Any]) -> set[Any]:
+        """The keys of the samples that some rule would give to a mask."""
+        added = [rule.added_keys(key) for key, rule in rules.items() if isinstance(rule, Rule)]
+        added += [rule.added_keys(key) for rule in self.settings.implicit for key in values]
+        return {keys["mask"] for keys in added if "mask" in keys and keys["mask"] in values}
+
+
+_NO_KEY = object()
+
+
+def _is_all_arrays(field: Field) -> bool:
+    cls = field.only_type()
+    return cls is not None and kind_of(cls) == "array" and not issubclass(cls, np.generic)
 
 
 def _may_lack(rule: Any) -> bool:
     return all(map(_may_lack, rule.values())) if isinstance(rule, dict) else rule.optional
 
 
-def _no_such_field(key: Any, columns: Columns, path: Path) -> CollateError:
-    close = get_close_matches(str(key), list(map(str, columns)), n=1)
+def _no_such_field(key: Any, values: ValuesByKey, path: Path) -> CollateError:
+    from difflib import get_close_matches
+
+    close = get_close_matches(str(key), list(map(str, values)), n=1)
     guess = f"Did you mean {close[0]!r}? " if close else ""
     return CollateError(
-        f"it has a rule, but no sample has it; the fields are {list(columns)[:20]}.\n"
+        f"it has a rule, but no sample has it; the fields are {list(values)[:20]}.\n"
         f"{guess}If it may be absent, give the rule optional=True.",
         path=path,
     )
-
-
-def _refuse_clashes(added: dict[Any, dict[str, Any]], nodes: dict[Any, Node], path: Path) -> None:
-    taken = {key for key, node in nodes.items() if not (isinstance(node, Job) and isinstance(node.rule, Drop))}
-    for key, keys in added.items():
-        for role, name in keys.items():
-            if name in taken:
-                raise CollateError(
-                    f"its {role} would take the key {name!r}, which another field has.\n"
-                    f"Name another key ({role}='...'), or Drop() that field.",
-                    path=(*path, key),
-                )
-            taken.add(name)

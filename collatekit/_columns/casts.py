@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from .._backends import HOST, Array, Backend
 from .._base.dtypes import Info, contains, holds_integer, info
 from .._base.errors import CollateError
+
+CORE_CONVERTS = {"bool", "float32", "float64", *[f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]}
 
 
 @cache
@@ -84,3 +86,23 @@ def scalar_fits(value: Any, target: str) -> bool:
         return holds_integer(target, value)
     flat = np.array([value])
     return first_misfit(HOST, flat, HOST.dtype_name(flat.dtype), target) is None
+
+
+@cache
+def core_bounds(source: str, target: str) -> tuple[float, float] | Literal[False] | None:
+    """The range that the core holds values to before it converts them: None if any value fits, False if it cannot.
+
+    The range may be narrower than what fits. Python then finds out.
+    """
+    if source == target:
+        return None
+    if source not in CORE_CONVERTS or target not in CORE_CONVERTS:
+        return False
+    of, to = info(source), info(target)
+    if of.kind == "f" and to.kind != "f":
+        return False
+    if not needs_check(source, target):
+        return None
+    if of.kind == "f":
+        return -to.overflow, to.overflow
+    return (-(2.0**to.digits), 2.0**to.digits) if to.kind == "f" else (to.low - 1.0, to.high + 1.0)

@@ -45,23 +45,23 @@ class Unfolded(NamedTuple):
         return self.numeric and (not self.types or any(kind_of(cls) == "number" for cls in self.types))
 
 
-def unfold(field: Field, slot: int, sequences: tuple[type, ...]) -> Unfolded:
+def unfold(field: Field, row: int, sequences: tuple[type, ...]) -> Unfolded:
     """Open one sample's lists, level by level."""
-    value = first = field.values[slot]
+    value = first = field.values[row]
     for _ in range(MAX_DEPTH + 1):  # before a wide cycle is unfolded
         if not isinstance(first, sequences) or not first:
             break
         first = first[0]  # type: ignore[index]
     else:
-        raise field.error(slot, TOO_DEEP)
+        raise field.error(row, TOO_DEEP)
     shape: list[int] = []
     level, types, ragged = [value], {type(value)}, False
     while level and all(issubclass(cls, sequences) for cls in types):
         sizes = list(map(len, level))
         if len(shape) == MAX_DEPTH:
-            raise field.error(slot, TOO_DEEP)
-        if not field.may_read(8 * sum(sizes)):
-            raise field.too_large(8 * sum(sizes), slot)
+            raise field.error(row, TOO_DEEP)
+        if not field.destination.may_copy(8 * sum(sizes)):
+            raise field.too_large(8 * sum(sizes), row)
         shape.append(sizes[0])
         ragged |= sizes.count(sizes[0]) < len(sizes)
         level = list(chain.from_iterable(level))
@@ -79,21 +79,21 @@ def scan(field: Field, sequences: tuple[type, ...] = SEQUENCES) -> Numbers | Non
             return Numbers(np.fromiter(values, dtype, len(values)), [()] * len(values), kind)
         if cls is int and (flat := _pack([list(values)])) is not None:
             return Numbers(flat, [()] * len(values), "i")
-        if cls is list and {type(row[0]) for row in values if row} == {int}:
+        if cls is list and {type(items[0]) for items in values if items} == {int}:
             sizes = list(map(len, values))
-            if not field.may_read(8 * sum(sizes)):
-                raise field.too_large(8 * sum(sizes), field.slots[sizes.index(max(sizes))])
+            if not field.destination.may_copy(8 * sum(sizes)):
+                raise field.too_large(8 * sum(sizes), field.rows[sizes.index(max(sizes))])
             if (flat := _pack(values)) is not None:
                 return Numbers(flat, list(zip(sizes)), "i")
     shapes, types = [], set()
     leaves: list[Any] = []
-    for slot in field.slots:
-        sample = unfold(field, slot, sequences)
+    for row in field.rows:
+        sample = unfold(field, row, sequences)
         if not sample.python and not (sample.numeric and not sample.shape and _has_python_scalars(field)):
             return None
-        require_regular(field, slot, sample)
-        if not field.may_read(8 * (len(leaves) + len(sample.leaves))):
-            raise field.too_large(8 * (len(leaves) + len(sample.leaves)), slot)
+        require_regular(field, row, sample)
+        if not field.destination.may_copy(8 * (len(leaves) + len(sample.leaves))):
+            raise field.too_large(8 * (len(leaves) + len(sample.leaves)), row)
         shapes.append(sample.shape)
         leaves += sample.leaves
         types |= sample.types
@@ -104,25 +104,25 @@ def _has_python_scalars(field: Field) -> bool:
     return any(kind_of(cls) == "number" for cls in field.types)
 
 
-def require_regular(field: Field, slot: int, sample: Unfolded) -> None:
+def require_regular(field: Field, row: int, sample: Unfolded) -> None:
     if sample.ragged:
         raise field.error(
-            slot,
+            row,
             "its inner lists differ in length, so it is no array.\n"
             f"To pad them: {field.fix('Pad(nested=True)', 'Collator(Pad(nested=True))')}. "
             "To leave it a list: Keep().",
         )
 
 
-def _pack(rows: Sequence[list[int]]) -> np.ndarray[Any, Any] | None:
+def _pack(lists: Sequence[list[int]]) -> np.ndarray[Any, Any] | None:
     """Lists of ints as int64, or None if one holds something else. Both packers refuse floats."""
     try:
         try:
             words = array.array("Q")  # twice as fast as any signed format
-            for row in rows:
-                words.fromlist(row)
+            for items in lists:
+                words.fromlist(items)
         except OverflowError:
-            packed = bytearray().join([struct.Struct(f"{len(row)}q").pack(*row) for row in rows])
+            packed = bytearray().join([struct.Struct(f"{len(items)}q").pack(*items) for items in lists])
             return np.frombuffer(packed, np.int64)
     except (TypeError, struct.error):
         return None
@@ -152,7 +152,7 @@ def _mixed(field: Field, leaves: list[Any], shapes: list[Shape], types: set[type
             if number.bit_length() > 1023 or float(number) != number:
                 fit = "int64" if whole else "a float exactly"
                 raise field.error(
-                    slot_at(field.slots, shapes, position),
+                    row_at(field.rows, shapes, position),
                     f"the integer {number if number.bit_length() < 200 else 'here'} does not fit {fit}.\n"
                     "Leave the field a list with Keep().",
                 )
@@ -161,7 +161,7 @@ def _mixed(field: Field, leaves: list[Any], shapes: list[Shape], types: set[type
     return Numbers(np.array(leaves, np.float64), shapes, "i" if whole else "f", integers)
 
 
-def slot_at(slots: Sequence[int], shapes: Sequence[Shape], position: int) -> int:
+def row_at(rows: Sequence[int], shapes: Sequence[Shape], position: int) -> int:
     """The sample that holds this position of the flattened samples."""
     ends = np.cumsum([np.prod(shape, dtype=np.int64) for shape in shapes])
-    return slots[int(np.searchsorted(ends, position, side="right"))]
+    return rows[int(np.searchsorted(ends, position, side="right"))]

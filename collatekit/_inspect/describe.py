@@ -14,7 +14,7 @@ from .._arrays.functions import Padded
 from .._backends import library_of
 from .._base.dtypes import info
 from .._base.errors import MAX_DEPTH, TOO_DEEP, Attribute, CollateError, Path, spell_path
-from .._collator.batcher import Batcher
+from .._collator.batcher import Batcher, view_of
 from .._tree import RECORDS, children, is_array, kind_of, step
 
 _HEADINGS = ("field", "shape", "dtype", "device", "bytes", "padding")
@@ -82,7 +82,7 @@ def describe(batch: Any, collator: Any = None) -> Description:
         raise CollateError(f"collator must be a Collator, a text recipe or a Pack, but is {type(collator).__name__}.")
     real, note = {}, ""
     try:
-        real = {} if collator is None else collator._open(batch, None).real()
+        real = {} if collator is None else view_of(batch, collator).valid_masks()
     except CollateError as error:
         note = f" The padding is unknown: {' '.join(str(error).splitlines())}"
     entries = [_entry(path, value, real.get(path)) for path, value in _leaves(batch, (), real)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -14,18 +13,21 @@ from .._arrays.batch_array import BatchArray
 from .._base.dtypes import info
 from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError
 from .._base.options import integer
+from .._base.value import arguments_of
 from .._collator.classify import KEEP, classify
 from .._collator.collator import Collator
-from .._collator.records import columns_of, container_of
+from .._collator.records import common_container, open_records
 from .._columns.column import Column
-from .._columns.field import Destination, Field, as_samples, iterate
-from .._columns.reading import read
-from .._rules import Keep, Pad, Rule, Stack
+from .._columns.destination import Destination
+from .._columns.field import Field, as_samples, iterate
+from .._columns.reading import read_arrays
+from .._rules import Keep, Pad, Stack
+from .._rules.protocol import RuleOptions
 from .._rules.settings import Settings
 
 
 class _Advice(NamedTuple):
-    rule: Rule
+    rule: RuleOptions
     note: str
 
 
@@ -63,7 +65,7 @@ def suggest(samples: Any, *, limit: int = 256) -> str:
 def _lines(advice: Any, lead: str, indent: str) -> list[str]:
     if isinstance(advice, _Advice):
         code = repr(advice.rule)
-        if isinstance(advice.rule, Pad) and "fill" not in advice.rule._arguments():
+        if isinstance(advice.rule, Pad) and "fill" not in arguments_of(advice.rule):
             code = code.replace("Pad(", "Pad(0, ", 1)
         return [f"{indent}{lead}ck.{code},  # {' '.join(advice.note.split())}"]
     inner = [line for key, each in advice.items() for line in _lines(each, f"{key!r}: ", f"{indent}    ")]
@@ -76,12 +78,12 @@ def _advise(field: Field) -> _Advice | dict[Any, Any] | None:
         raise field.error(0, TOO_DEEP)
     count, absent = len(field.values), len(field.values) - len(field.present)
     notes = [f"absent in {absent} of {count} samples"] if absent else []
-    given = field.with_values(field.present, field.slots)
+    given = field.with_values(field.present, field.rows)
     try:
         rule = classify(given, Settings())
         if rule is not None and rule is not KEEP:
             return _advise_arrays(given, notes)
-        like = container_of(given, None) if rule is None else None
+        container = common_container(given, None) if rule is None else None
     except CollateError as error:
         with contextlib.suppress(CollateError):
             nested = Pad(nested=True, mask=True, optional=bool(absent))
@@ -91,15 +93,13 @@ def _advise(field: Field) -> _Advice | dict[Any, Any] | None:
         notes.append(f"left a list: {str(error).splitlines()[0]}")
     if notes:
         return _Advice(Keep(optional=bool(absent)), "; ".join(notes))
-    return None if rule is KEEP else _advise_record(field, like)
+    return None if rule is KEEP else _advise_record(field, container)
 
 
-def _advise_record(field: Field, like: Any) -> dict[Any, Any] | None:
-    columns, _ = columns_of(field)
-    found = {
-        key: _advise(Field(values, field.destination, (*(field.path or ()), key))) for key, values in columns.items()
-    }
-    for key in columns if isinstance(like, Mapping) else ():
+def _advise_record(field: Field, container: Any) -> dict[Any, Any] | None:
+    columns, _ = open_records(field)
+    found = {key: _advise(field.child(key, values)) for key, values in columns.items()}
+    for key in columns if container.is_mapping else ():
         advice, name = found[key], f"{key}_mask"
         if (
             key == "input_ids"
@@ -126,11 +126,11 @@ def _advise_record(field: Field, like: Any) -> dict[Any, Any] | None:
 def _advise_arrays(field: Field, notes: list[str]) -> _Advice | None:
     options: dict[str, Any] = {"optional": True, "mask": True} if notes else {}
     try:
-        column = read(field)
+        column = read_arrays(field)
     except CollateError as error:
         if "no common dtype" not in str(error):
             raise
-        column = read(field, "float32")
+        column = read_arrays(field, "float32")
         options["dtype"] = "float32"
         notes = [*notes, "its dtypes have no common one, so check dtype="]
     fill = {"f": 0.0, "c": 0.0, "b": False}.get(info(column.dtype).kind, 0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import heapq
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,7 @@ class TokenBatchSampler:
         self._lengths = read_lengths(lengths, limit, name)
         if not len(self._lengths):
             raise CollateError("lengths is empty; expected at least one sample.")
-        self._options: dict[str, Any] = {
+        options: dict[str, Any] = {
             "max_tokens": max_tokens,
             "shuffle": bool(shuffle),
             "seed": integer("seed", seed, 0),
@@ -71,9 +72,9 @@ class TokenBatchSampler:
             "buckets": width.buckets and list(width.buckets),
             "max_rows": None if max_rows is None else integer("max_rows", max_rows, 1),
         }
-        self._digest = hashlib.sha256(self._lengths.astype("<i8").tobytes()).hexdigest()
-        self._order = longest_first(self._lengths)
-        ordered = self._lengths[self._order]
+        options["lengths"] = hashlib.sha256(self._lengths.astype("<i8").tobytes()).hexdigest()
+        order = longest_first(self._lengths)
+        ordered = self._lengths[order]
         sizes, room, start = [], [], 0
         while start < len(ordered):
             room.append(min(max_tokens // width.fit(ordered.item(start)), max_rows or max_tokens))
@@ -82,46 +83,29 @@ class TokenBatchSampler:
         # Samples may trade places among batches that have room for equally many, which keeps every size.
         fraction, exponent = np.frexp(ordered)
         band = exponent * _STEPS_PER_DOUBLING + (fraction * 2 * _STEPS_PER_DOUBLING).astype(np.int64)
-        self._class = np.cumsum((np.diff(band, prepend=0) != 0) | (np.diff(np.repeat(room, sizes), prepend=0) != 0))
-        self._offsets = _split_evenly(sizes, world_size)
-        self._epoch = 0
-        self._resume_at = 0
-        self._pass: _Pass | None = None
+        classes = np.cumsum((np.diff(band, prepend=0) != 0) | (np.diff(np.repeat(room, sizes), prepend=0) != 0))
+        self._schedule = _Schedule(options, self._rank, order, classes, _split_evenly(sizes, world_size))
 
     def __len__(self) -> int:
-        return int((len(self._offsets) - 1) // self._options["world_size"])
+        return int((len(self._schedule.offsets) - 1) // self._schedule.settings["world_size"])
 
     def __iter__(self) -> Iterator[list[int]]:
-        self._pass = _Pass(self)
-        return self._pass
+        self._schedule.current = _Pass(self._schedule)
+        return self._schedule.current
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that iterating gives. Call it on every rank, before each epoch."""
         epoch = integer("epoch", epoch, 0)
-        if epoch != self._epoch:
-            self._epoch, self._resume_at, self._pass = epoch, 0, None
-
-    def _batches(self, epoch: int) -> tuple[Ints, Ints]:
-        """The indices in order, and which of the batches are this rank's."""
-        order, batches = self._order, np.arange(len(self._offsets) - 1)
-        if self._options["shuffle"]:
-            # A bit generator's stream is fixed across NumPy versions, so saved states keep their meaning.
-            bits = np.random.PCG64([self._options["seed"], epoch])
-            order = order[np.lexsort((bits.random_raw(len(order)), self._class))]
-            batches = np.argsort(bits.random_raw(len(batches)), kind="stable")
-        return order, batches[self._rank :: self._options["world_size"]]
-
-    def _state(self, epoch: int, done: int) -> dict[str, Any]:
-        return states.save(_KIND, self._options | {"lengths": self._digest}, epoch=epoch, done=done)
+        if epoch != self._schedule.epoch:
+            self._schedule.go_to(epoch, 0)
 
     def state_dict(self) -> dict[str, Any]:
         """The epoch and the batches given in it, as plain data. Ranks move in step, so it serves them all."""
-        return self._state(self._epoch, self._resume_at) if self._pass is None else self._pass.state_dict()
+        return (self._schedule.current or _Pass(self._schedule)).state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Let the next iteration go on from a saved place."""
-        states.check(state, _KIND, self._options | {"lengths": self._digest})
-        self._epoch, self._resume_at, self._pass = state["epoch"], state["done"], None
+        self._schedule.load(state)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"lengths": self._lengths.tolist(), "rank": self._rank, "state": self.state_dict()}
@@ -132,31 +116,62 @@ class TokenBatchSampler:
         self.load_state_dict(saved["state"])
 
 
+@dataclass
+class _Schedule:
+    """A sampler's batches, and the place at which its next pass starts."""
+
+    settings: dict[str, Any]
+    rank: int
+    order: Ints  # the samples, longest first
+    classes: Ints  # samples of one class may trade places
+    offsets: Ints  # of the batches in that order
+    epoch: int = 0
+    resume_at: int = 0
+    current: _Pass | None = None
+
+    def go_to(self, epoch: int, done: int) -> None:
+        self.epoch, self.resume_at, self.current = epoch, done, None
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        states.check(state, _KIND, self.settings)
+        self.go_to(state["epoch"], state["done"])
+
+    def draw(self, epoch: int) -> tuple[Ints, Ints]:
+        """The indices in order, and which of the batches are this rank's."""
+        order, batches = self.order, np.arange(len(self.offsets) - 1)
+        if self.settings["shuffle"]:
+            # A bit generator's stream is fixed across NumPy versions, so saved states keep their meaning.
+            bits = np.random.PCG64([self.settings["seed"], epoch])
+            order = order[np.lexsort((bits.random_raw(len(order)), self.classes))]
+            batches = np.argsort(bits.random_raw(len(batches)), kind="stable")
+        return order, batches[self.rank :: self.settings["world_size"]]
+
+
 class _Pass(Iterator[list[int]]):
     """One epoch. It takes its place at its first batch, since loaders make iterators that they never use."""
 
-    def __init__(self, sampler: TokenBatchSampler) -> None:
-        self._sampler, self._epoch, self._done = sampler, sampler._epoch, sampler._resume_at
-        self._plan: tuple[Ints, Ints] | None = None
+    def __init__(self, schedule: _Schedule) -> None:
+        self._schedule, self._epoch, self._done = schedule, schedule.epoch, schedule.resume_at
+        self._drawn: tuple[Ints, Ints] | None = None
 
     def __next__(self) -> list[int]:
-        sampler = self._sampler
-        if self._plan is None:
-            self._plan, sampler._resume_at = sampler._batches(self._epoch), 0
-        order, batches = self._plan
+        schedule = self._schedule
+        if self._drawn is None:
+            self._drawn, schedule.resume_at = schedule.draw(self._epoch), 0
+        order, batches = self._drawn
         if self._done >= len(batches):
             raise StopIteration
         batch = batches[self._done]
         self._done += 1
-        return order[sampler._offsets[batch] : sampler._offsets[batch + 1]].tolist()
+        return order[schedule.offsets[batch] : schedule.offsets[batch + 1]].tolist()
 
     def state_dict(self) -> dict[str, Any]:
-        return self._sampler._state(self._epoch, self._done)
+        return states.save(_KIND, dict(self._schedule.settings), epoch=self._epoch, done=self._done)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._sampler.load_state_dict(state)
-        _Pass.__init__(self, self._sampler)
-        self._sampler._pass = self
+        self._schedule.load(state)
+        _Pass.__init__(self, self._schedule)
+        self._schedule.current = self
 
 
 def _split_evenly(sizes: list[int], ranks: int) -> Ints:

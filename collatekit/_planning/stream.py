@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
@@ -12,13 +12,15 @@ import numpy as np
 
 from .._arrays.batch_array import BatchArray
 from .._base.errors import CollateError
-from .._columns.field import Destination, Field, iterate
-from .._columns.reading import read, refuse_unfaithful
+from .._columns.destination import Destination
+from .._columns.field import Field, iterate
+from .._columns.reading import read_arrays, refuse_unfaithful
+from .._rules import Rule
 from .._tree import is_array
 from .._workers.handover import hand_over
 from . import state as states
 from .bins import Groups, group
-from .placement import Pieces, check_length
+from .pieces import Pieces, check_length
 
 OVERFLOW_FIX = "Raise the length, or choose overflow='truncate' or overflow='split'."
 _LOOKAHEAD = 4  # batches
@@ -34,8 +36,12 @@ class _Piece(NamedTuple):
 
 
 class PackStream(Iterator[Any]):
-    def __init__(self, pack: Any, rows: int, keys: list[Any], samples: Iterable[Any]) -> None:
-        self._pack, self._rows, self._keys = pack, rows, keys
+    def __init__(
+        self, pack: Any, rules: Mapping[Any, Rule], collate: Callable[..., Any], samples: Iterable[Any]
+    ) -> None:
+        """`rules` are those of the packed fields. `collate` takes samples, their plan, and their indices."""
+        self._pack, self._rows, self._keys, self._collate = pack, pack.rows, list(rules), collate
+        self._required = [key for key, rule in rules.items() if not rule.optional]
         self._source = iterate(samples)
         self._taken = 0
         self._checksum = 0  # of the lengths of all that was taken
@@ -92,10 +98,9 @@ class PackStream(Iterator[Any]):
             pack, number = self._pack, self._taken
             lengths = self._note(sample)
             length = max(lengths.values(), default=0)
-            required = [key for key, rule in pack._packed.items() if not rule.optional]
-            if len(set(lengths.values())) != 1 or not all(key in lengths for key in required):
-                pack._collate([sample], None, [number])  # raises, as for any batch
-            field = Field([sample], Destination(), (required[0],), [number])
+            if len(set(lengths.values())) != 1 or not all(key in lengths for key in self._required):
+                self._collate([sample], None, [number])  # raises, as for any batch
+            field = Field([sample], Destination(), (self._required[0],), [number])
             check_length(length, pack.length, pack.overflow, field, 0, OVERFLOW_FIX)
             self._samples[number] = sample
             self._waiting.append(_Piece(number, 0, length if pack.overflow == "split" else min(length, pack.length)))
@@ -122,10 +127,10 @@ class PackStream(Iterator[Any]):
         for number, start, length in sorted(pieces.tolist()):
             spans[number] = slice(spans[number].start if number in spans else start, start + length)
         samples = [self._window(number, span) for number, span in spans.items()]
-        slots = np.searchsorted(list(spans), pieces[:, 0])
-        starts = pieces[:, 1] - np.array([span.start for span in spans.values()])[slots]
+        owners = np.searchsorted(list(spans), pieces[:, 0])
+        starts = pieces[:, 1] - np.array([span.start for span in spans.values()])[owners]
         groups = Groups(np.arange(len(pieces)), np.array(list(map(len, rows))))
-        return self._pack._collate(samples, (Pieces(slots, starts, pieces[:, 2]), groups), list(spans))
+        return self._collate(samples, (Pieces(owners, starts, pieces[:, 2]), groups), list(spans))
 
     def _window(self, number: int, span: slice) -> Any:
         """The sample with only the tokens that this batch takes, so that a long one is not read again and again."""
@@ -170,4 +175,4 @@ def _sliced(value: Any, span: slice, key: Any, number: int) -> Any:
         return list(islice(value, span.start, span.stop)) if isinstance(value, deque) else value[span]
     field = Field([value], Destination(), (key,), [number])
     refuse_unfaithful(field)
-    return BatchArray(value if is_array(value) else read(field).arrays()[0]).pieces([(span,)])[0]
+    return BatchArray(value if is_array(value) else read_arrays(field).as_parts()[0]).pieces([(span,)])[0]

@@ -4,23 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
 from .._arrays.padding import require_truncate
+from .._arrays.sequences import lengths_of, on_compute, with_cells
 from .._arrays.width import Width
+from .._backends import Array, Backend
 from .._base.errors import CollateError
 from .._base.offsets import runs
-from .._collator.batcher import Cuttable
-from .._collator.tracks import Track
+from .._base.value import arguments_of
+from .._batches.packed import open_flattened, open_packed
+from .._batches.view import BatchView
+from .._columns.field import as_samples
 from .._planning.bins import group
-from .._planning.placement import Placement, cut_into_pieces
+from .._planning.pieces import cut_into_pieces, lay_out
+from .._rules import Pad
+from .._rules.arrays import ArrayRule
+from .._rules.packed import FlattenedRule, PackedRule
 from .documents import LABEL_SOURCES, Documents
-from .flattened import OpenedFlat, describe_documents
-from .opened import OpenedPack
-from .text import IDS, LABELS, MASK, TextRecipe, attention_mask, warn_if_unscored
+from .text import IDS, LABELS, MASK, TextRecipe, warn_if_unscored
+from .tokens import write_all, write_rule
 
 POSITIONS = "position_ids"
-_PACK_MARKERS = ("segment_ids", "sample_index")
+_PACK_MARKS = {"positions": POSITIONS, "segment_ids": "segment_ids", "sample_index": "sample_index"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -55,6 +62,9 @@ class CausalLM(TextRecipe):
     pack: int | None = None
 
     _reads = (IDS, MASK, *LABEL_SOURCES)
+    _labels_rule: ClassVar[ArrayRule]
+    _joined_rule: ClassVar[Any]  # of the ids, where they are flattened or packed
+    _rules: ClassVar[dict[Any, Any]]  # of the per-token fields beside the ids, in the form that is asked for
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,91 +73,102 @@ class CausalLM(TextRecipe):
             raise CollateError("flatten=True gives one row, so it takes neither pack= nor rows=.")
         if self.seq_idx and not self.flatten:
             raise CollateError("seq_idx belongs to the flattened form.\nAdd flatten=True.")
-        if self._joined and (given := self._arguments().keys() & {"side", "length", "multiple_of", "buckets"}):
+        if self._joined and (given := arguments_of(self).keys() & {"side", "length", "multiple_of", "buckets"}):
             raise CollateError(
                 f"flattened and packed documents are not padded, so they take no {', '.join(sorted(given))}.\n"
                 "max_length and truncate limit each document."
             )
+        rule = self._like_ids if self.pack is None else partial(PackedRule, capacity=self.pack)
+        self._set(_rules={key: rule(options) for key, options in self._per_token_options().items()})
+        self._set(_labels_rule=rule(Pad(self.ignore_index, like=IDS)))
+        if self.pack is not None:
+            positions = {"first_position": self.first_position, "like_values": True}
+            self._set(_joined_rule=PackedRule(Pad(self.pad_id), self.pack, _PACK_MARKS, **positions))
+        elif self.flatten:
+            self._set(_joined_rule=FlattenedRule(self.seq_idx))
 
     @property
     def _joined(self) -> bool:
         return self.flatten or self.pack is not None
 
-    def _other_rows(self, samples: int) -> int:
-        return samples if self._joined else super()._other_rows(samples)
-
     def _collate(self, samples: Any) -> Any:
-        sheet = self._sheet(samples)
-        documents = Documents(sheet, self.pad_id, self.ignore_index)
-        documents.others = self._follower_tracks(sheet, documents.ids)
-        if POSITIONS in documents.others and (self.position_ids or self._joined or self.eos_id is not None):
+        joined = self.flatten or self.pack is not None
+        fields = self._reader.open(as_samples(samples), None if joined else self.rows)
+        documents = Documents(fields, self.ignore_index)
+        documents.others = self._read_followers(fields, self._rules, documents.ids)
+        if POSITIONS in documents.others and (self.position_ids or joined or self.eos_id is not None):
             raise CollateError(
                 "position_ids, eos_id, flatten and pack need positions of their own.\n"
                 "Drop() the samples' in rules=, and ask for position_ids=True.",
                 path=(POSITIONS,),
             )
-        if self._joined or self.eos_id is not None:
+        if joined or self.eos_id is not None:
             documents.require_unpadded()
         if self.eos_id is not None:
-            documents.end_with(self.eos_id)
+            documents.end_with(self.eos_id, {key: rule.fill for key, rule in self._rules.items()})
         if self.shift:
             documents.shift(self._like_labels())
-        if self._joined:
-            return sheet.with_others(self._join(documents))
-        return self._finish(self._pad(documents), sheet)
+        if joined:
+            return fields.with_others(self._join(documents))
+        return self._finish(self._pad(documents), fields)
 
     def _pad(self, documents: Documents) -> dict[Any, Any]:
-        ids, compute = documents.ids, documents.ids.compute
-        xp, padding = compute.xp, self._padding(ids)
-        batch = {IDS: ids.padded(padding), MASK: attention_mask(ids, documents.attention, padding)}
-        labels, mask = documents.labels.padded(padding), batch[MASK]
-        width = padding.widths[0]
-        with compute.scope():
-            if width and (self.side == "left" or documents.attention is not None):  # padding predicts nothing
-                first, places = xp.argmax(mask, axis=1)[:, None], compute.arange(width)
-                blind = places < first if self.shift else (places == first) & (first > 0)
-                labels = xp.where(blind, self.ignore_index, labels)
-            batch[LABELS] = labels
-            if self.position_ids:
+        ids, attention = documents.ids, documents.attention
+        compute = ids.compute
+        needs_mask = self.side == "left" or attention is not None or self.position_ids
+        if needs_mask:
+            values, mask, extent = self._pad_ids(on_compute(ids), attention)
+            batch = {IDS: ids.deliver(values), MASK: ids.deliver(mask)}
+        else:
+            values, mask, extent = self._pad_ids(ids, None)
+            batch = {IDS: values, MASK: mask}
+        (labels,) = write_rule(self._labels_rule, documents.labels.replace(output=compute), extent)
+        if self.side == "left" or attention is not None:
+            labels = self._without_blind_labels(compute, labels, mask)
+        warn_if_unscored(compute, labels, self.ignore_index, skip_first=not self.shift)
+        batch[LABELS] = ids.deliver(labels)
+        if self.position_ids:
+            with compute.scope():
                 real = compute.astype(mask != 0, ids.dtype)
-                batch[POSITIONS] = (
-                    xp.cumulative_sum(real, axis=1, dtype=real.dtype) + (self.first_position - 1)
-                ) * real
-        warn_if_unscored(
-            ids,
-            labels if self.shift else compute.slice(labels, (slice(None), slice(min(1, width), width))),
-            self.ignore_index,
-        )
-        others = {key: track.deliver(track.padded(padding)) for key, track in documents.others.items()}
-        return {key: ids.deliver(array) for key, array in batch.items()} | others
+                counts = compute.xp.cumulative_sum(real, axis=1, dtype=real.dtype)
+                batch[POSITIONS] = ids.deliver((counts + (self.first_position - 1)) * real)
+        return batch | write_all(self._rules, documents.others, extent)[0] if documents.others else batch
+
+    def _without_blind_labels(self, compute: Backend, labels: Array, mask: Array) -> Array:
+        """Padding predicts nothing, so a label that only padding precedes is not scored."""
+        if not labels.shape[1]:
+            return labels
+        with compute.scope():
+            first, places = compute.xp.argmax(mask, axis=1)[:, None], compute.arange(labels.shape[1])
+            blind = places < first if self.shift else (places == first) & (first > 0)
+            return compute.xp.where(blind, self.ignore_index, labels)
 
     def _join(self, documents: Documents) -> dict[Any, Any]:
         limits = [limit for limit in (self.max_length, self.pack if self.truncate else None) if isinstance(limit, int)]
-        if limits and documents.ids.lengths.max() > min(limits):
-            require_truncate(documents.ids.field, documents.ids.lengths, Width(max_length=min(limits)), self.truncate)
+        lengths = lengths_of(documents.ids)
+        if limits and lengths.max() > min(limits):
+            require_truncate(documents.ids.field, lengths, Width(max_length=min(limits)), self.truncate)
             documents.truncate(min(limits), self.truncate == "left")
         if not self.shift:
             documents.ignore_first_labels()
-        ids = documents.ids
-        warn_if_unscored(ids, documents.labels.cells, self.ignore_index)
-        tracks: dict[Any, Track] = {IDS: ids, LABELS: documents.labels, **documents.others}
+        ids, labels, rule = documents.ids, with_cells(documents.labels), self._joined_rule
+        lengths = lengths_of(ids)
+        warn_if_unscored(labels.compute, labels.flat, self.ignore_index)
+        columns = {IDS: ids, LABELS: labels, **documents.others}
         if self.pack is None:
-            batch = {key: track.deliver(track.cells[None, ...], None) for key, track in tracks.items()}
-            batch[POSITIONS] = ids.output.integers(runs(self.first_position, ids.lengths)[None])
-            return batch | describe_documents(ids.lengths, ids.output, self.seq_idx)
-        if self.shift and not ids.lengths.all():
-            raise ids.field.error(int(ids.lengths.argmin()), "the shift leaves it empty.\nLeave it out.")
+            batch = {key: rule.write_values(column) for key, column in columns.items()}
+            batch[POSITIONS] = ids.output.integers(runs(self.first_position, lengths)[None])
+            return batch | rule.write_marks(ids)
+        if self.shift and not lengths.all():
+            raise ids.field.error(int(lengths.argmin()), "the shift leaves it empty.\nLeave it out.")
         pieces = cut_into_pieces(ids, self.pack, "error", "Raise pack, or name the end to cut with truncate=.")
-        placement = Placement(ids, pieces, group(pieces.length, self.pack, "best_fit", None), self.pack, self.rows)
-        batch = {key: track.deliver(placement.packed(track)) for key, track in tracks.items()}
-        batch[POSITIONS] = placement.positions(ids.output, self.first_position, ids.dtype)
-        markers = placement.segment_ids(ids.output), placement.sample_index(ids.output)
-        return batch | dict(zip(_PACK_MARKERS, markers, strict=True))
+        layout = lay_out(pieces, group(pieces.length, self.pack, "best_fit", None), self.rows)
+        batch, marks = write_all({IDS: rule, LABELS: self._labels_rule, **self._rules}, columns, layout)
+        return batch | marks
 
-    def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> Cuttable:
-        made, rules = [LABELS, POSITIONS], self._rules
-        if self.flatten:
-            return OpenedFlat(batch, self._token_keys(made), rules, like, self.seq_idx)
-        if self.pack is not None:
-            return OpenedPack(batch, self._token_keys(made), _PACK_MARKERS, rules, like)
-        return self._open_with(batch, like, self._reading_rules(made if self.position_ids else [LABELS]))
+    def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
+        made = [LABELS, POSITIONS]
+        if not self._joined:
+            return self._open_with(batch, like, self._reading_rules(made if self.position_ids else [LABELS]))
+        open_joined = open_flattened if self.flatten else open_packed
+        return open_joined(batch, self._token_keys(made), self._joined_rule, self._reader.rules, like)

@@ -2,118 +2,136 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from .._arrays.batch_array import host_integers
-from .._arrays.stacking import stack_column
+from .._arrays.sequences import beside, cells_beside, holding, lengths_of, on_compute, pick, with_cells
+from .._arrays.stacking import STACKING
 from .._backends import Array
 from .._base.errors import CollateError, located
 from .._base.offsets import Ints, offsets_of, runs
-from .._collator.sheet import Sheet
-from .._collator.tracks import Track
+from .._columns.column import Column
+from .._columns.field import Field
 from .._columns.reading import read
+from .fields import OwnFields
 from .text import IDS, LABELS, carried_attention
+from .tokens import read_tokens
 
 LABEL_SOURCES = (LABELS, "completion_mask", "prompt_length")
 
 
 class Documents:
-    """`labels` and `attention` lie on the `compute` of `ids`."""
+    """Columns of sequences that all have the same lengths. `labels` and `attention` lie on the `compute` of `ids`."""
 
-    def __init__(self, sheet: Sheet, pad_id: int, ignore_index: int) -> None:
-        self.ids = ids = sheet.tokens(IDS, pad_id)
-        self.labels = ids.but(ids.cells, fill=ignore_index)
-        self.attention = carried_attention(sheet, ids)
-        self.others: dict[Any, Track] = {}
-        sources = [key for key in LABEL_SOURCES if key in sheet]
+    def __init__(self, fields: OwnFields, ignore_index: int) -> None:
+        self.ids = self.labels = read_tokens(fields, IDS)
+        self.ignore_index = ignore_index
+        self.attention = carried_attention(fields, self.ids)
+        self.others: dict[Any, Column] = {}
+        sources = [key for key in LABEL_SOURCES if key in fields]
         if len(sources) > 1:
             raise CollateError(
                 f"{sources[0]!r} and {sources[1]!r} both say what to score.\nKeep one, and Drop() the other in rules=.",
-                sample=sheet.first_with(sources[1]),
+                sample=fields.first_with(sources[1]),
                 path=(sources[1],),
             )
-        if LABELS in sheet:
-            self.labels = self.labels.but(sheet.tokens(LABELS, like=ids).beside(ids))
-        elif "completion_mask" in sheet:
-            self._score_only(sheet.tokens("completion_mask", like=ids, kinds="biuf").beside(ids))
-        elif "prompt_length" in sheet:
-            prompts = np.repeat(_prompt_lengths(sheet, ids.lengths), ids.lengths)
-            self._score_only(ids.compute.from_host(runs(0, ids.lengths) >= prompts))
+        if sources:
+            self._read_labels(fields, sources[0])
         if self.attention is not None:
-            self._score_only(self.attention.cells)
+            self.attention = with_cells(self.attention)
+            self._score_only(self.attention.flat)
+
+    def _read_labels(self, fields: OwnFields, key: str) -> None:
+        ids, lengths = self.ids, lengths_of(self.ids)
+        if key == LABELS:
+            self.labels = beside(read_tokens(fields, key, ids), ids)
+        elif key == "completion_mask":
+            self._score_only(cells_beside(read_tokens(fields, key, ids, kinds="biuf"), ids))
+        else:
+            prompts = _prompt_lengths(fields.field(key), lengths)
+            sizes = np.stack([prompts, lengths - prompts], axis=1).ravel()
+            self._score_only(ids.compute.from_host(np.repeat([False, True] * len(lengths), sizes)))
 
     def _score_only(self, scored: Array) -> None:
         """Ignore the labels where `scored` is 0 or False."""
-        compute, labels = self.ids.compute, self.labels
+        labels = with_cells(self.labels)
+        if self.labels is self.ids:
+            self.ids = labels
+        compute = labels.compute
         with compute.scope():
-            self.labels = labels.but(compute.xp.where(compute.astype(scored, "bool"), labels.cells, labels.fill))
+            self.labels = holding(
+                labels, compute.xp.where(compute.astype(scored, "bool"), labels.flat, self.ignore_index)
+            )
 
     def require_unpadded(self) -> None:
         attention, self.attention = self.attention, None
         if attention is not None and attention.compute.has_values:
-            hidden = attention.compute.to_host(attention.cells) == 0
+            hidden = attention.compute.to_host(attention.flat) == 0
             if hidden.any():
                 raise attention.field.error(
-                    int(np.searchsorted(offsets_of(attention.lengths), hidden.argmax(), side="right")) - 1,
+                    int(np.searchsorted(offsets_of(lengths_of(attention)), hidden.argmax(), side="right")) - 1,
                     "it holds a 0, so the sample is padded already, and eos_id, flatten and pack need its real end.\n"
                     "Tokenize without padding.",
                 )
 
-    def end_with(self, eos_id: int) -> None:
-        ids, offsets = self.ids, offsets_of(self.ids.lengths)
-        lacks = np.ones(len(ids.lengths), bool)
-        ends = offsets[1:][ids.lengths > 0] - 1
-        lacks[ids.lengths > 0] = ids.compute.to_host(ids.pick(ends, ids.lengths).cells) != eos_id
-        index = np.insert(np.arange(offsets[-1]), offsets[1:][lacks], offsets[-1])
-        lengths = ids.lengths + lacks
-        self.ids, self.labels = (
-            track.but(track.but(track.cells, fill=eos_id).pick(index, lengths, filled=True).cells, lengths=lengths)
-            for track in (ids, self.labels)
-        )
-        self.others = {key: track.pick(index, lengths, filled=True) for key, track in self.others.items()}
+    def end_with(self, eos_id: int, fills: Mapping[Any, Any]) -> None:
+        """Add the end token where it lacks. The other fields get their fills there."""
+        ids, lengths = with_cells(self.ids), lengths_of(self.ids)
+        offsets = offsets_of(lengths)
+        lacks = np.ones(len(lengths), bool)
+        ends = offsets[1:][lengths > 0] - 1
+        lacks[lengths > 0] = ids.compute.to_host(pick(ids, ends, lengths).flat) != eos_id
+        lengths = lengths + lacks
+        index = runs(offsets[:-1], lengths)
+        index[offsets_of(lengths)[1:][lacks] - 1] = offsets[-1]
+        same = self.labels is self.ids
+        self.ids = pick(ids, index, lengths, eos_id)
+        self.labels = self.ids if same else pick(self.labels, index, lengths, eos_id)
+        self.others = {key: pick(column, index, lengths, fills[key]) for key, column in self.others.items()}
 
     def shift(self, like_labels: Collection[Any]) -> None:
         """Inputs lose their last token and labels their first, as do the fields that are like the labels."""
-        lengths = np.maximum(self.ids.lengths - 1, 0)
-        inputs = runs(offsets_of(self.ids.lengths)[:-1], lengths)
+        lengths = np.maximum(lengths_of(self.ids) - 1, 0)
+        inputs = runs(offsets_of(lengths_of(self.ids))[:-1], lengths)
         self._pick(inputs, inputs + 1, lengths, like_labels)
 
     def truncate(self, limit: int, from_left: bool) -> None:
-        lengths, offsets = np.minimum(self.ids.lengths, limit), offsets_of(self.ids.lengths)
+        lengths, offsets = np.minimum(lengths_of(self.ids), limit), offsets_of(lengths_of(self.ids))
         index = runs(offsets[1:] - lengths if from_left else offsets[:-1], lengths)
         self._pick(index, index, lengths, ())
 
     def _pick(self, inputs: Ints, targets: Ints, lengths: Ints, like_labels: Collection[Any]) -> None:
-        self.ids, self.labels = self.ids.pick(inputs, lengths), self.labels.pick(targets, lengths)
-        self.attention = self.attention and self.attention.pick(inputs, lengths)
+        ids = with_cells(self.ids)
+        self.labels = pick(ids if self.labels is self.ids else self.labels, targets, lengths)
+        self.ids = pick(ids, inputs, lengths)
+        self.attention = self.attention and pick(self.attention, inputs, lengths)
         self.others = {
-            key: track.pick(targets if key in like_labels else inputs, lengths) for key, track in self.others.items()
+            key: pick(column, targets if key in like_labels else inputs, lengths) for key, column in self.others.items()
         }
 
     def ignore_first_labels(self) -> None:
         """The model would predict them from the document before."""
-        offsets = offsets_of(self.ids.lengths)
+        lengths = lengths_of(self.ids)
+        offsets = offsets_of(lengths)
         later = np.ones(offsets[-1], bool)
-        later[offsets[:-1][self.ids.lengths > 0]] = False
+        later[offsets[:-1][lengths > 0]] = False
         self._score_only(self.ids.compute.from_host(later))
 
 
-def _prompt_lengths(sheet: Sheet, lengths: Ints) -> Ints:
-    field = sheet.field("prompt_length")
+def _prompt_lengths(field: Field, lengths: Ints) -> Ints:
     with located(field.path):
-        column = read(field)
-        column.output = column.compute
-        prompts = host_integers(stack_column(column, len(lengths)), "prompt_length")
+        column = on_compute(read(field))
+        prompts = host_integers(STACKING.write(column)[0], "prompt_length")[: len(lengths)]
     if prompts.ndim != 1:
         raise field.error(0, f"shape {prompts.shape[1:]}, but expected one number.")
     if (prompts > lengths).any():
-        slot = int((prompts > lengths).argmax())
+        row = int((prompts > lengths).argmax())
         raise field.error(
-            slot,
-            f"the prompt has {prompts[slot]} tokens, but the whole sample has {lengths[slot]}.\n"
+            row,
+            f"the prompt has {prompts[row]} tokens, but the whole sample has {lengths[row]}.\n"
             "input_ids must hold the prompt and its completion.",
         )
     return prompts

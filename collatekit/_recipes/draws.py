@@ -47,7 +47,7 @@ class Random(Value):
         # Each worker gets a copy of the counter, anew in every epoch. torch gives its workers seeds to tell them
         # apart. Other loaders' workers may even share a name, but multiprocessing numbers them as they start.
         worker = worker_info()
-        process = divmod(worker.seed, 2**32) if worker else multiprocessing.current_process()._identity
+        process = divmod(worker.seed, 2**32) if worker else multiprocessing.current_process()._identity  # noqa: SLF001
         return [1, self.rank, call, len(process), *process, self.seed]
 
     def __getstate__(self) -> dict[str, Any]:

@@ -10,11 +10,12 @@ from .._arrays.functions import Padded
 from .._backends import Array, Backend
 from .._base.errors import CollateError
 from .._base.offsets import Ints, Shape
-from .._batches.opening import Branch, Leaf
-from .._collator.collator import Collator, OpenedRows
+from .._collator.batcher import view_of
+from .._collator.collator import Collator
 from .._tree import children
-from .._views.field import Stacked
-from .._views.padded import PaddedRows
+from .._views.field import StackedView
+from .._views.padded import PaddedView
+from .._views.record import RecordView
 
 
 class Extents:
@@ -29,21 +30,21 @@ class Extents:
             if isinstance(children(batch)[key], Padded) or f"{key}_mask" in children(batch):
                 raise CollateError("it is padded, but only a Collator tells how.\nPass one as collator=.")
             return
-        opened = collator._open(batch, None)
-        assert isinstance(opened, OpenedRows) and isinstance(opened.root, Branch)
-        leaf = opened.root.nodes[key]
-        rows = leaf.rows if isinstance(leaf, Leaf) else None
-        self.live = np.array(opened.real_rows())
-        if isinstance(rows, PaddedRows) and rows.batch_first and not rows.nested:
-            self._read_padding(rows)
-        elif not isinstance(rows, Stacked) or rows.axis:
+        batch_view = view_of(batch, collator)
+        assert isinstance(batch_view.root.view, RecordView)
+        views = {name: member.view for name, member in batch_view.root.view.members.items()}
+        view = views[key]
+        self.live = np.array(batch_view.sample_rows)
+        if isinstance(view, PaddedView) and view.batch_first and not view.nested:
+            self._read_padding(view)
+        elif not isinstance(view, StackedView) or view.axis:
             raise CollateError("mixing needs an input with one row for each sample, on axis 0.")
-        for node in (leaf, opened.root.nodes.get(label)):  # a fill is no input and no class
-            if isinstance(node, Leaf) and isinstance(node.rows, Stacked) and node.rows.real() is not None:
-                self.live = np.intersect1d(self.live, np.flatnonzero(node.rows.real()))
+        for each in (view, views.get(label)):  # a fill is no input and no class
+            if isinstance(each, StackedView) and each.valid_mask() is not None:
+                self.live = np.intersect1d(self.live, np.flatnonzero(each.valid_mask()))
 
-    def _read_padding(self, rows: PaddedRows) -> None:
-        real, self.axes = rows.real(), rows.axes
+    def _read_padding(self, view: PaddedView) -> None:
+        real, self.axes = view.valid_mask(), view.axes
         if real is None:
             raise CollateError("it is padded, but nothing tells where.\nGive its rule mask=True or lengths=True.")
         self._real = np.expand_dims(real, [axis + 1 for axis in range(len(self._shape) - 1) if axis not in self.axes])

@@ -9,10 +9,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from .._arrays.sequences import cells_beside, holding, on_compute, with_cells
 from .._base.errors import CollateError
 from .._base.options import integer
+from .._columns.field import as_samples
+from .._rules import Pad
+from .._rules.pad import PadRule
 from .draws import Random
-from .text import IDS, LABELS, MASK, TextRecipe, attention_mask, carried_attention, warn_if_unscored
+from .text import IDS, LABELS, MASK, TextRecipe, carried_attention, warn_if_unscored
+from .tokens import read_tokens, write_all, write_rule
 
 _SPECIAL = "special_tokens_mask"
 
@@ -43,6 +48,8 @@ class MaskedLM(Random, TextRecipe):
     ignore_index: int = -100
 
     _reads = (IDS, MASK, LABELS, _SPECIAL)
+    _rules: ClassVar[dict[Any, PadRule]]  # of the per-token fields beside the ids
+    _labels_rule: ClassVar[PadRule]
     _ordinary: ClassVar[Any]  # the ids that a random token is drawn from
 
     def __post_init__(self) -> None:
@@ -62,38 +69,34 @@ class MaskedLM(Random, TextRecipe):
         if not len(ordinary):
             raise CollateError("every id below vocab_size is special, so no random token can be drawn.")
         self._set(probability=float(self.probability), _ordinary=ordinary)
+        self._set(_rules={key: self._like_ids(options) for key, options in self._per_token_options().items()})
+        self._set(_labels_rule=self._like_ids(Pad(self.ignore_index, like=IDS)))
 
     def _draw(self, samples: Any, rng: np.random.Generator) -> Any:
-        sheet = self._sheet(samples)
-        if LABELS in sheet:
+        fields = self._reader.open(as_samples(samples), self.rows)
+        if LABELS in fields:
             raise CollateError(
                 "MaskedLM draws its own labels, so these would be lost.\nRename them, or Drop() them in rules=.",
-                sample=sheet.first_with(LABELS),
+                sample=fields.first_with(LABELS),
                 path=(LABELS,),
             )
-        ids = sheet.tokens(IDS, self.pad_id)
-        compute, xp, attention = ids.compute, ids.compute.xp, carried_attention(sheet, ids)
-        draws = rng.random(ids.cells.shape[0])
+        ids = with_cells(read_tokens(fields, IDS))
+        compute, xp, attention = ids.compute, ids.compute.xp, carried_attention(fields, ids)
+        draws = rng.random(ids.flat.shape[0])
         replacements = np.where(draws < 0.8 * self.probability, self.mask_id, -1)  # -1 keeps the token
         random = (draws < 0.9 * self.probability) & (replacements < 0)
         replacements[random] = rng.choice(self._ordinary, int(random.sum()))
         with compute.scope():
-            scored = compute.from_host(draws < self.probability) & ~compute.among(ids.cells, tuple(self.special_ids))
+            scored = compute.from_host(draws < self.probability) & ~compute.among(ids.flat, tuple(self.special_ids))
             if attention is not None:
-                scored = scored & (attention.cells != 0)
-            if _SPECIAL in sheet:
-                scored = scored & (sheet.tokens(_SPECIAL, like=ids, kinds="biu").beside(ids) == 0)
+                scored = scored & (cells_beside(attention, ids) != 0)
+            if _SPECIAL in fields:
+                scored = scored & (cells_beside(read_tokens(fields, _SPECIAL, ids, kinds="biu"), ids) == 0)
             new = compute.integers(replacements, None, ids.dtype)
-            inputs = ids.but(xp.where(scored & (new >= 0), new, ids.cells))
-            labels = ids.but(xp.where(scored, ids.cells, self.ignore_index), fill=self.ignore_index)
-        padding = self._padding(ids)
-        made = {
-            IDS: inputs.padded(padding),
-            MASK: attention_mask(ids, attention, padding),
-            LABELS: labels.padded(padding),
-        }
-        warn_if_unscored(ids, made[LABELS], self.ignore_index)
-        batch = {key: ids.deliver(array) for key, array in made.items()}
-        for key, track in self._follower_tracks(sheet, ids).items():
-            batch[key] = track.deliver(track.padded(padding))
-        return self._finish(batch, sheet)
+            inputs = holding(ids, xp.where(scored & (new >= 0), new, ids.flat))
+            labels = holding(ids, xp.where(scored, ids.flat, self.ignore_index))
+        values, mask, extent = self._pad_ids(inputs, attention)
+        (padded,) = write_rule(self._labels_rule, on_compute(labels), extent)
+        warn_if_unscored(compute, padded, self.ignore_index)
+        others, _ = write_all(self._rules, self._read_followers(fields, self._rules, ids), extent)
+        return self._finish({IDS: values, MASK: mask, LABELS: ids.deliver(padded)} | others, fields)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -47,14 +48,18 @@ class _Mix(Random):
         self._set(alpha=float(self.alpha), keys=self.keys and tuple(self.keys))
         self._set(num_classes=None if self.num_classes is None else integer("num_classes", self.num_classes, 1))
 
+    @cached_property
+    def _default_collator(self) -> Collator:
+        return Collator()
+
     def _mixed(
-        self, held: BatchArray, order: Ints, extents: Extents, lam: float, rng: np.random.Generator
+        self, source: BatchArray, order: Ints, extents: Extents, lam: float, rng: np.random.Generator
     ) -> tuple[Array, Floats]:
-        """The mixed input on `held.work`, and the share of each row that is still its own."""
+        """The mixed input on `source.work`, and the share of each row that is still its own."""
         raise NotImplementedError
 
     def _draw(self, samples: Any, rng: np.random.Generator) -> Any:
-        collator = self.collator or Collator()
+        collator = self.collator or self._default_collator
         batch = collator(samples)
         fields = dict(children(batch)) if isinstance(batch, Mapping | tuple | list) else {}
         keys = self.keys or (list(fields) if len(fields) == 2 and not isinstance(batch, Mapping) else ())
@@ -65,12 +70,12 @@ class _Mix(Random):
         key = keys[0]
         try:
             padded = isinstance(fields[key], Padded)
-            held = BatchArray(fields[key].values if padded else fields[key])
-            extents = Extents(collator, batch, key, keys[1], held.shape)
-            order = np.arange(held.shape[0])
+            source = BatchArray(fields[key].values if padded else fields[key])
+            extents = Extents(collator, batch, key, keys[1], source.shape)
+            order = np.arange(source.shape[0])
             order[extents.live] = rng.permutation(extents.live)
-            mixed, kept = self._mixed(held, order, extents, float(rng.beta(self.alpha, self.alpha)), rng)
-            fields[key] = fields[key]._replace(values=held.replace(mixed)) if padded else held.replace(mixed)
+            mixed, kept = self._mixed(source, order, extents, float(rng.beta(self.alpha, self.alpha)), rng)
+            fields[key] = fields[key]._replace(values=source.replace(mixed)) if padded else source.replace(mixed)
             key = keys[1]
             fields[key] = self._labels(BatchArray(fields[key]), order, extents, kept)
         except CollateError as error:
@@ -78,20 +83,20 @@ class _Mix(Random):
             raise
         return rebuild(batch, fields)
 
-    def _labels(self, held: BatchArray, order: Ints, extents: Extents, kept: Floats) -> Any:
-        output, dtype = held.output, held.output.default_dtype("f")
-        if held.shape[:1] != order.shape:
-            raise CollateError(f"shape {held.shape}, but the input has {len(order)} rows.")
+    def _labels(self, source: BatchArray, order: Ints, extents: Extents, kept: Floats) -> Any:
+        output, dtype = source.output, source.output.default_dtype("f")
+        if source.shape[:1] != order.shape:
+            raise CollateError(f"shape {source.shape}, but the input has {len(order)} rows.")
         if self.num_classes is None:
             lam = output.adopt(HOST.astype(kept, dtype), HOST, dtype, 0) if extents.axes else float(kept[0])
-            return held.original, held.replace(held.select(order)), lam
-        compute, kind = held.compute, info(held.dtype).kind
-        if held.shape[1:] == (self.num_classes,) and kind == "f":
-            soft, dtype = held.array, held.dtype
-        elif kind in "iub" and len(held.shape) == 1:
-            classes = compute.astype(held.array, output.default_dtype("i"))
+            return source.original, source.replace(source.select(order)), lam
+        compute, kind = source.compute, info(source.dtype).kind
+        if source.shape[1:] == (self.num_classes,) and kind == "f":
+            soft, dtype = source.array, source.dtype
+        elif kind in "iub" and len(source.shape) == 1:
+            classes = compute.astype(source.array, output.default_dtype("i"))
             if compute.has_values:
-                found = held.host()
+                found = source.host()
                 for row in np.flatnonzero((found < 0) | (found >= self.num_classes)).tolist():
                     if row in extents.live:
                         raise CollateError(
@@ -102,13 +107,13 @@ class _Mix(Random):
                 soft = compute.astype(classes[:, None] == compute.arange(self.num_classes), dtype)
         else:
             raise CollateError(
-                f"expected a class or {self.num_classes} floats in each sample, but the batch has {held.dtype} "
-                f"of shape {held.shape}.\nWithout num_classes, arrays of any shape are passed on."
+                f"expected a class or {self.num_classes} floats in each sample, but the batch has {source.dtype} "
+                f"of shape {source.shape}.\nWithout num_classes, arrays of any shape are passed on."
             )
         live = np.isin(np.arange(len(order)), extents.live)
         own, other = (compute.adopt(HOST.astype((w * live)[:, None], dtype), HOST, dtype) for w in (kept, 1 - kept))
         with compute.scope():
-            return held.replace(own * soft + other * compute.take(soft, compute.integers(order)), dtype)
+            return source.replace(own * soft + other * compute.take(soft, compute.integers(order)), dtype)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -128,17 +133,17 @@ class MixUp(_Mix):
     """
 
     def _mixed(
-        self, held: BatchArray, order: Ints, extents: Extents, lam: float, rng: np.random.Generator
+        self, source: BatchArray, order: Ints, extents: Extents, lam: float, rng: np.random.Generator
     ) -> tuple[Array, Floats]:
-        if info(held.dtype).kind not in "fc":
+        if info(source.dtype).kind not in "fc":
             raise CollateError(
-                f"a blend of {held.dtype} would be rounded.\n"
+                f"a blend of {source.dtype} would be rounded.\n"
                 "Convert the inputs to floats, in the dataset or with a collator's Stack(dtype='float32').",
                 sample=0,
             )
-        compute, own = held.compute, held.array
+        compute, own = source.compute, source.array
         with compute.scope():
-            mixed = compute.astype(lam * own + (1 - lam) * held.select(order), held.dtype)
+            mixed = compute.astype(lam * own + (1 - lam) * source.select(order), source.dtype)
             shared, share = extents.overlap(order, {}, compute)
             return mixed if shared is None else compute.xp.where(shared, mixed, own), 1 - (1 - lam) * share
 
@@ -162,14 +167,14 @@ class CutMix(_Mix):
         self._set(axes=normalize_axes(self.axes))
 
     def _mixed(
-        self, held: BatchArray, order: Ints, extents: Extents, lam: float, rng: np.random.Generator
+        self, source: BatchArray, order: Ints, extents: Extents, lam: float, rng: np.random.Generator
     ) -> tuple[Array, Floats]:
         box = {}
-        for axis in sample_axes(self.axes, held.shape):
-            size = held.shape[axis + 1]
+        for axis in sample_axes(self.axes, source.shape):
+            size = source.shape[axis + 1]
             side = round(size * (1 - lam) ** (1 / len(self.axes)))
             start = int(rng.integers(max(size, 1))) - side // 2
             box[axis] = (max(start, 0), min(start + side, size))
-        pasted, share = extents.overlap(order, box, held.compute)
-        with held.compute.scope():
-            return held.compute.xp.where(pasted, held.select(order), held.array), 1 - share
+        pasted, share = extents.overlap(order, box, source.compute)
+        with source.compute.scope():
+            return source.compute.xp.where(pasted, source.select(order), source.array), 1 - share

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from .._base.errors import CollateError
 from .._base.options import choice, integer
-from .._collator.batcher import Batcher, Cuttable
-from .._collator.sheet import Sheet, check_token_rule
-from .._columns.field import Destination, as_samples
+from .._batches.packed import open_packed
+from .._batches.view import BatchView
+from .._collator.batcher import Batcher
+from .._columns.field import as_samples
 from .._planning.bins import Groups, Strategy, check_strategy, group
-from .._planning.placement import Pieces, Placement, cut_into_pieces
+from .._planning.pieces import Pieces, cut_into_pieces, lay_out
 from .._planning.stream import OVERFLOW_FIX, PackStream
 from .._rules import Pad
+from .._rules.packed import PackedRule, check_token_options
 from .._rules.settings import as_rules, freeze_rules
-from .opened import OpenedPack
+from .fields import SampleReader
+from .tokens import read_per_token, write_all
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -48,52 +51,51 @@ class Pack(Batcher):
     positions: str = "positions"
     sample_index: str = "sample_index"
 
+    _packed: ClassVar[dict[Any, PackedRule]]
+    _lead: ClassVar[Any]  # the key of the packed field that tells the lengths
+    _reader: ClassVar[SampleReader]
+
     def __post_init__(self) -> None:
         super().__post_init__()
         choice("overflow", self.overflow, "error", "truncate", "split")
         self._set(length=integer("length", self.length, 1), rules=freeze_rules(self.rules))
         self._set(max_segments=check_strategy(self.strategy, self.max_segments))
-        if not isinstance(self.rules, Mapping | None) or not self._packed:
+        given = {"input_ids": Pad()} if self.rules is None else self.rules
+        pads = {key: each for key, each in given.items() if isinstance(each, Pad)} if isinstance(given, Mapping) else {}
+        if not pads:
             raise CollateError(f"rules must be a dict that gives each packed field a Pad(), but is {self.rules!r}.")
-        for key, rule in self._packed.items():
-            check_token_rule(key, rule)
-        if all(rule.optional for rule in self._packed.values()):
+        for key, options in pads.items():
+            check_token_options(key, options)
+        required = [key for key, options in pads.items() if not options.optional]
+        if not required:
             raise CollateError("every packed field is optional.\nOne must be in every sample, to tell its length.")
-        keys = [*self._markers, *self._packed]
-        if not all(isinstance(key, str) for key in self._markers) or len(set(keys)) < len(keys):
+        marks = {"segment_ids": self.segment_ids, "positions": self.positions, "sample_index": self.sample_index}
+        keys = [self.segment_ids, self.sample_index, self.positions, *pads]
+        if not all(isinstance(key, str) for key in marks.values()) or len(set(keys)) < len(keys):
             raise CollateError(f"segment_ids, positions and sample_index need keys of their own, but all are {keys}.")
-
-    @property
-    def _markers(self) -> tuple[str, str, str]:
-        return self.segment_ids, self.sample_index, self.positions
-
-    @property
-    def _packed(self) -> dict[Any, Pad]:
-        rules = {"input_ids": Pad()} if self.rules is None else self.rules
-        return {key: rule for key, rule in rules.items() if isinstance(rule, Pad)}
+        lead = required[0]
+        packed = {key: PackedRule(each, self.length, marks if key == lead else None) for key, each in pads.items()}
+        reader = SampleReader(packed, as_rules(given), lead if len(packed) == 1 else None, self.backend, self.device)
+        self._set(_packed=packed, _lead=lead, _reader=reader)
 
     def _collate(
-        self, samples: Any, plan: tuple[Pieces, Groups] | None = None, numbers: Sequence[int] | None = None
+        self, samples: Any, plan: tuple[Pieces, Groups] | None = None, sample_indices: Sequence[int] | None = None
     ) -> Any:
-        samples, packed = as_samples(samples), self._packed
-        first = next(key for key, rule in packed.items() if not rule.optional)
-        bare = first if len(packed) == 1 else None
-        destination = Destination(self.backend, self.device)
-        sheet = Sheet(samples, destination, packed, as_rules(self.rules or {}), len(samples), bare, numbers)
-        lead = sheet.ruled(first, packed[first])
-        tracks = {key: lead if key == first else sheet.ruled(key, rule, lead) for key, rule in packed.items()}
+        fields = self._reader.open(as_samples(samples), None, sample_indices)
+        lead = read_per_token(fields, self._lead, self._packed[self._lead])
+        columns = {
+            key: lead if key == self._lead else read_per_token(fields, key, rule, lead)
+            for key, rule in self._packed.items()
+        }
         if plan is None:
             pieces = cut_into_pieces(lead, self.length, self.overflow, OVERFLOW_FIX)
             plan = pieces, group(pieces.length, self.length, self.strategy, self.max_segments)
-        placement = Placement(lead, *plan, self.length, self.rows)
-        batch = {key: track.deliver(placement.packed(track)) for key, track in tracks.items()}
-        batch[self.segment_ids] = placement.segment_ids(lead.output)
-        batch[self.positions] = placement.positions(lead.output)
-        batch[self.sample_index] = placement.sample_index(lead.output)
-        return sheet.with_others(batch)
+        batch, marks = write_all(self._packed, columns, lay_out(*plan, self.rows))
+        return fields.with_others(batch | marks)
 
-    def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> Cuttable:
-        return OpenedPack(batch, self._packed, self._markers, as_rules(self.rules or {}), like)
+    def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
+        keys = list(dict.fromkeys([self._lead, *self._packed]))
+        return open_packed(batch, keys, self._packed[self._lead], self._reader.rules, like)
 
     def stream(self, samples: Iterable[Any]) -> PackStream:
         """An iterator of batches of `rows` rows, from any iterable, in bounded memory.
@@ -104,4 +106,4 @@ class Pack(Batcher):
         """
         if self.rows is None:
             raise CollateError("a stream needs the size of its batches.\nGive Pack rows=.")
-        return PackStream(self, self.rows, list(self._packed), samples)
+        return PackStream(self, self._packed, self._collate, samples)

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from .._arrays.batch_array import BatchArray
+from .._arrays.batch_array import ALL, BatchArray
 from .._arrays.padding import require_truncate
-from .._collator.batcher import Cuttable
-from .._collator.collator import OpenedRows
+from .._arrays.sequences import lengths_of, on_compute
+from .._backends import Array, Backend
+from .._batches.view import BatchView
+from .._columns.field import as_samples
 from .._rules import Pad
-from .._views.padded import extent
-from .text import IDS, LABELS, MASK, TextRecipe, attention_mask, carried_attention, warn_if_unscored
+from .._rules.pad import PadRule
+from .._rules.protocol import BatchedField, Place
+from .._views.padded import PaddedView, last_true
+from .text import IDS, LABELS, MASK, TextRecipe, carried_attention, following, warn_if_unscored
+from .tokens import read_tokens, write_rule
 
 DECODER_IDS = "decoder_input_ids"
-_LABEL_LENGTHS = "collatekit: label lengths"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -43,63 +47,63 @@ class Seq2Seq(TextRecipe):
     max_label_length: int | None = None
 
     _reads = (IDS, MASK, LABELS)
-    _label_rule: ClassVar[Pad]
+    _rules: ClassVar[dict[Any, PadRule]]  # of the per-token fields beside the ids and the labels
+    _labels_rule: ClassVar[PadRule]
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._normalize_integers(decoder_start_id=None, ignore_index=None, label_length=0, max_label_length=0)
         multiple_of = self.multiple_of if self.label_length is None else None
-        widths = {
-            "length": self.label_length,
-            "max_length": self.max_label_length,
-            "multiple_of": multiple_of,
+        widths = {"length": self.label_length, "max_length": self.max_label_length, "multiple_of": multiple_of}
+        labels = _LabelsRule(Pad(self.ignore_index, truncate=self.truncate, **widths))  # type: ignore[arg-type]
+        labels = labels.placed(Place(followers=[labels]))
+        rules = {
+            key: following(options, labels) if options.like == LABELS else self._like_ids(options)
+            for key, options in self._per_token_options().items()
         }
-        self._set(_label_rule=Pad(lengths=_LABEL_LENGTHS, truncate=self.truncate, **widths))  # type: ignore[arg-type]
+        self._set(_labels_rule=labels, _rules=rules)
 
     def _collate(self, samples: Any) -> Any:
-        sheet = self._sheet(samples)
-        ids = sheet.tokens(IDS, self.pad_id)
-        padding = label_padding = self._padding(ids)
-        mask = attention_mask(ids, carried_attention(sheet, ids), padding)
-        batch, labels = {IDS: ids.deliver(ids.padded(padding)), MASK: ids.deliver(mask)}, None
-        if LABELS in sheet or self._like_labels():
-            labels = sheet.tokens(LABELS, self.ignore_index)
-            (limits,) = self._label_rule._spec.widths
+        fields = self._reader.open(as_samples(samples), self.rows)
+        ids = read_tokens(fields, IDS)
+        values, mask, extent = self._pad_ids(ids, carried_attention(fields, ids))
+        batch, labels, like_labels = {IDS: values, MASK: mask}, None, self._like_labels()
+        label_extent = extent
+        if LABELS in fields or like_labels:
+            labels = read_tokens(fields, LABELS)
             name = "max_label_length" if self.label_length is None else "label_length"
-            require_truncate(labels.field, labels.lengths, limits, self.truncate, name)
-            label_padding = self._padding(labels, self._label_rule._spec)
-            padded = labels.padded(label_padding)
-            warn_if_unscored(labels, padded, self.ignore_index)
+            require_truncate(labels.field, lengths_of(labels), self._labels_rule.spec.widths[0], self.truncate, name)
+            padded, label_extent = write_rule(self._labels_rule, on_compute(labels))
+            warn_if_unscored(labels.compute, padded, self.ignore_index)
             batch[LABELS] = labels.deliver(padded)
             if self.decoder_start_id is not None:
-                compute, xp, width = labels.compute, labels.compute.xp, label_padding.widths[0]
-                start = compute.integers(np.full((padded.shape[0], 1), self.decoder_start_id))
-                with compute.scope():
-                    moved = compute.concat([start, xp.where(padded == self.ignore_index, self.pad_id, padded)], 1)
-                batch[DECODER_IDS] = labels.deliver(
-                    compute.compact(compute.slice(moved, (slice(None), slice(0, width))))
-                )
-        for key, track in self._follower_tracks(sheet, ids, labels).items():
-            batch[key] = track.deliver(track.padded(label_padding if key in self._like_labels() else padding))
-        return self._finish(batch, sheet)
+                batch[DECODER_IDS] = labels.deliver(self._decoder_ids(labels.compute, padded))
+        for key, column in self._read_followers(fields, self._rules, ids, labels).items():
+            (batch[key],) = write_rule(self._rules[key], column, label_extent if key in like_labels else extent)
+        return self._finish(batch, fields)
 
-    def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> Cuttable:
+    def _decoder_ids(self, compute: Backend, labels: Array) -> Array:
+        """The labels moved right, behind the start id."""
+        rows, width = labels.shape
+        start = compute.integers(np.full((rows, min(width, 1)), self.decoder_start_id))
+        earlier = compute.slice(labels, (ALL, slice(0, max(width - 1, 0))))
+        with compute.scope():
+            return compute.concat([start, compute.xp.where(earlier == self.ignore_index, self.pad_id, earlier)], 1)
+
+    def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
         rules = self._reading_rules([])
-        if not isinstance(batch, Mapping) or LABELS not in batch:
-            return self._open_with(batch, like, rules)
-        # The batch has no mask of its labels. After the last scored one, nothing reaches the loss.
-        lengths = extent(BatchArray(batch[LABELS]).host() != self.ignore_index)
-        made = [] if self.decoder_start_id is None else [DECODER_IDS]
-        rules |= dict.fromkeys([*made, *self._like_labels()], Pad(like=LABELS))
-        rules[LABELS] = self._label_rule
-        return _WithoutLengths(self._open_with({**batch, _LABEL_LENGTHS: lengths}, like, rules))
+        if isinstance(batch, Mapping) and LABELS in batch:
+            made = [] if self.decoder_start_id is None else [DECODER_IDS]
+            rules |= dict.fromkeys([*made, *self._like_labels()], _LIKE_LABELS)
+            rules[LABELS] = self._labels_rule
+        return self._open_with(batch, like, rules)
 
 
-class _WithoutLengths:
-    def __init__(self, opened: OpenedRows) -> None:
-        self._opened, self.count, self.samples, self.real = opened, opened.count, opened.samples, opened.real
+_LIKE_LABELS = PadRule(Pad(like=LABELS))
 
-    def part(self, rows: Sequence[int], trim: bool) -> Any:
-        part = self._opened.part(rows, trim)
-        del part[_LABEL_LENGTHS]
-        return part
+
+class _LabelsRule(PadRule):
+    def view(self, field: BatchedField) -> PaddedView:
+        """The batch has no mask of its labels. After the last scored one, nothing reaches the loss."""
+        lengths = last_true(BatchArray(field.value).host() != self.fill)
+        return PaddedView(field.value, {}, self.spec, known_lengths=lengths)

@@ -2,32 +2,41 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
+import sys
 import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
 
-import numpy as np
-
-from .._arrays.padding import Padding
-from .._arrays.width import PadSpec
-from .._backends import Array
+from .._arrays.arrangement import Extent
+from .._arrays.batch_array import ALL
+from .._arrays.sequences import beside, filled_like
+from .._backends import HOST, Array, Backend
+from .._base.dtypes import info
 from .._base.errors import CollateError
 from .._base.options import integer
-from .._collator.batcher import Batcher, Cuttable
-from .._collator.collator import OpenedRows, add_row_mask, count_rows
-from .._collator.sheet import Sheet, check_token_rule
-from .._collator.tracks import Track
-from .._columns.field import Destination, as_samples
-from .._rules import Drop, Pad
-from .._rules.pad import WidthOptions
+from .._batches.opening import open_batch
+from .._batches.view import BatchView
+from .._collator.batcher import Batcher
+from .._collator.planner import add_row_mask
+from .._columns.column import Column
+from .._rules import Pad, Rule
+from .._rules.arrays import ArrayRule
+from .._rules.packed import check_token_options
+from .._rules.pad import PadRule, WidthOptions
+from .._rules.protocol import Place
 from .._rules.settings import Settings, as_rules, freeze_rules
+from .fields import OwnFields, SampleReader
+from .tokens import read_per_token, read_tokens, write_rule
 
 IDS, MASK, LABELS, ROW_MASK = "input_ids", "attention_mask", "labels", "row_mask"
 
 # What tokenizers give for each token. Other per-token fields say so with Pad(like="input_ids").
 _PER_TOKEN = ("token_type_ids", "position_ids", "special_tokens_mask")
-_FOLLOWS = Pad(like=IDS)
+FOLLOWS = Pad(like=IDS)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -37,8 +46,10 @@ class TextRecipe(WidthOptions, Batcher):
 
     _reads: ClassVar[tuple[str, ...]] = ()  # the keys that the recipe itself takes from samples
     _per_token: ClassVar[tuple[str, ...]] = _PER_TOKEN
-    _rules: ClassVar[dict[Any, Any]]
-    _followers: ClassVar[dict[Any, Pad]]
+    _bare: ClassVar[str | None] = IDS  # the key of a sample that is no mapping
+    _followers: ClassVar[dict[Any, Pad]]  # the per-token fields that the user gave a rule
+    _reader: ClassVar[SampleReader]
+    _ids_rules: ClassVar[dict[str, PadRule]]  # by the ids' dtype, which their mask has too
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -46,14 +57,22 @@ class TextRecipe(WidthOptions, Batcher):
             raise CollateError(f"rules must be a dict of the other fields' rules, but is {self.rules!r}.")
         self._set(pad_id=integer("pad_id", self.pad_id), rules=freeze_rules(self.rules))
         self._normalize_width()
-        rules = as_rules(self.rules or {})
-        followers = {key: rule for key, rule in rules.items() if isinstance(rule, Pad) and rule.like in (IDS, LABELS)}
-        for key, rule in followers.items():
-            check_token_rule(key, rule)
+        given, rules = self.rules or {}, as_rules(self.rules or {})
+        followers = {key: each for key, each in given.items() if isinstance(each, Pad) and each.like in (IDS, LABELS)}
+        for key, options in followers.items():
+            check_token_options(key, options)
         for key in (IDS, MASK, *self._reads):
-            if key in rules and not (key != IDS and isinstance(rules[key], Drop)):
+            if key in rules and not (key != IDS and isinstance(rules[key], Rule) and rules[key].drops):
                 raise CollateError(f"{type(self).__name__} builds this field itself.\nGive it no rule.", path=(key,))
-        self._set(_rules=rules, _followers=followers)
+        own = [key for key in (*self._reads, *self._per_token) if key not in rules] + list(followers)
+        widths = {option.name: getattr(self, option.name) for option in dataclasses.fields(WidthOptions)}
+        self._set(
+            _followers=followers,
+            _reader=SampleReader(own, rules, self._bare, self.backend, self.device),
+            _ids_rules={
+                dtype: leading(Pad(self.pad_id, mask=MASK, mask_dtype=dtype, **widths)) for dtype in ("int32", "int64")
+            },
+        )
 
     def _normalize_integers(self, **least: int | None) -> None:
         """Check the options that are integers, or None."""
@@ -61,75 +80,91 @@ class TextRecipe(WidthOptions, Batcher):
             if getattr(self, name) is not None or self.__dataclass_fields__[name].default is not None:
                 self._set(**{name: integer(name, getattr(self, name), bound)})
 
-    def _sheet(self, samples: Any, bare: str | None = IDS) -> Sheet:
-        samples, rules = as_samples(samples), self._rules
-        own = [key for key in (*self._reads, *self._per_token) if key not in rules] + list(self._followers)
-        return Sheet(samples, Destination(self.backend, self.device), own, rules, self._other_rows(len(samples)), bare)
+    def _like_ids(self, options: Pad) -> PadRule:
+        return following(options, self._ids_rules["int64"])
 
-    def _other_rows(self, samples: int) -> int:
-        return count_rows(samples, self.rows)
+    def _per_token_options(self) -> dict[Any, Pad]:
+        """The per-token fields that come along with the ids, by a rule or without one."""
+        known = [key for key in self._per_token if key not in self._reader.rules and key not in self._reads]
+        return dict.fromkeys(known, FOLLOWS) | self._followers
+
+    def _read_followers(
+        self, fields: OwnFields, rules: Mapping[Any, ArrayRule], ids: Column, labels: Column | None = None
+    ) -> dict[Any, Column]:
+        """The other per-token fields. Those like the labels follow `labels`, where these have their own length."""
+        columns = {}
+        for key, rule in rules.items():
+            if key in fields or key in self._followers:
+                leader = labels if labels is not None and rule.options.like == LABELS else ids
+                columns[key] = filled_like(read_per_token(fields, key, rule, leader), leader, rule.fill)
+        return columns
 
     def _like_labels(self) -> list[Any]:
-        return [key for key, rule in self._followers.items() if rule.like == LABELS]
+        return [key for key, options in self._followers.items() if options.like == LABELS]
 
-    def _follower_tracks(self, sheet: Sheet, ids: Track, labels: Track | None = None) -> dict[Any, Track]:
-        """The other per-token fields. Those like the labels follow `labels`, where these have their own length."""
-        known = {key: _FOLLOWS for key in self._per_token if key in sheet and key not in self._reads}
-        return {
-            key: sheet.ruled(key, rule, labels if labels is not None and rule.like == LABELS else ids)
-            for key, rule in (known | self._followers).items()
-        }
+    def _pad_ids(self, ids: Column, attention: Column | None) -> tuple[Array, Array, Extent]:
+        """The ids, their mask and their extent. The mask is the tokenizer's, if the samples carry that."""
+        values, mask, extent = write_rule(self._ids_rules[ids.dtype], ids)
+        if attention is not None:
+            ids.field.destination.bytes_left += math.prod(mask.shape) * info(ids.dtype).itemsize
+            (mask,) = write_rule(self._mask_rule, attention.replace(output=ids.output), extent)
+        return values, mask, extent
 
-    def _padding(self, track: Track, spec: PadSpec | None = None) -> Padding:
-        full = np.zeros((self.rows or len(track.lengths), 1), np.int64)
-        full[: len(track.lengths), 0] = track.lengths
-        return Padding(track.field, full, spec or self._spec)
+    @cached_property
+    def _mask_rule(self) -> PadRule:
+        return self._like_ids(FOLLOWS)
 
-    def _finish(self, batch: dict[Any, Any], sheet: Sheet) -> dict[Any, Any]:
-        batch = sheet.with_others(batch)
-        return batch if self.rows is None else add_row_mask(batch, ROW_MASK, sheet.count, self.rows, sheet.destination)
+    def _finish(self, batch: dict[Any, Any], fields: OwnFields) -> dict[Any, Any]:
+        batch = fields.with_others(batch)
+        if self.rows is None:
+            return batch
+        return add_row_mask(ROW_MASK, self.rows, fields.destination.output(), batch, fields.samples)
 
     def _token_keys(self, made: Collection[str]) -> list[Any]:
-        rules = self._rules
-        return [
-            IDS,
-            *made,
-            *self._followers,
-            *(key for key in self._per_token if key not in rules),
-        ]
+        return [IDS, *made, *self._followers, *(key for key in self._per_token if key not in self._reader.rules)]
 
     def _reading_rules(self, made: Collection[str]) -> dict[Any, Any]:
-        """The rules that would have given the padded batch."""
-        options = {option.name: getattr(self, option.name) for option in fields(WidthOptions)}
-        followers = dict.fromkeys(self._token_keys(made), _FOLLOWS)
-        return {**self._rules, **followers, IDS: Pad(mask=MASK, **options)}
+        """The rules that read the padded batch back."""
+        followers = dict.fromkeys(self._token_keys(made), self._mask_rule)
+        return {**self._reader.rules, **followers, IDS: self._ids_rules["int64"]}
 
-    def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> Cuttable:
+    def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
         return self._open_with(batch, like, self._reading_rules([LABELS]))
 
-    def _open_with(self, batch: Any, like: Mapping[Any, Any] | None, rules: dict[Any, Any]) -> OpenedRows:
-        return OpenedRows(batch, Settings(rules), like, None if self.rows is None else ROW_MASK)
+    def _open_with(self, batch: Any, like: Mapping[Any, Any] | None, rules: dict[Any, Any]) -> BatchView:
+        return open_batch(batch, Settings(rules), like, None if self.rows is None else ROW_MASK)
 
 
-def carried_attention(sheet: Sheet, ids: Track) -> Track | None:
+def leading(options: Pad) -> PadRule:
+    """A rule that also gives its extent, for the fields that follow it."""
+    rule = PadRule(options)
+    return rule.placed(Place(followers=[rule]))
+
+
+def following(options: Pad, leader: PadRule) -> PadRule:
+    return PadRule(options).placed(Place(leader=leader))
+
+
+def carried_attention(fields: OwnFields, ids: Column) -> Column | None:
     """The tokenizer's mask beside the ids, if the samples have one."""
-    if MASK not in sheet:
-        return None
-    mask = sheet.tokens(MASK, 0, ids, kinds="biuf")
-    return ids.but(mask.beside(ids), fill=0, field=mask.field)
+    return beside(read_tokens(fields, MASK, ids, kinds="biuf"), ids) if MASK in fields else None
 
 
-def attention_mask(ids: Track, carried: Track | None, padding: Padding) -> Array:
-    """In the ids' dtype, on their `compute`."""
-    return padding.mask(ids.field, ids.compute, ids.dtype) if carried is None else carried.padded(padding)
-
-
-def warn_if_unscored(track: Track, labels: Array, ignore_index: int) -> None:
-    compute = track.compute
+def warn_if_unscored(compute: Backend, labels: Array, ignore_index: int, skip_first: bool = False) -> None:
+    """`labels` has the tokens on its last axis. The first is not scored where the model shifts."""
+    # Two places settle it for nearly every batch.
+    in_view = compute is HOST and labels.size and labels.shape[-1] > skip_first
+    if in_view and (labels.item(int(skip_first)) != ignore_index or labels.item(-1) != ignore_index):
+        return
+    if compute.accelerator or not compute.can_read(labels):
+        return
+    if skip_first:
+        labels = compute.slice(labels, (ALL, slice(min(1, labels.shape[1]), labels.shape[1])))
     with compute.scope():
-        unscored = not compute.accelerator and compute.can_read(labels) and not compute.xp.any(labels != ignore_index)
-    if unscored:
-        warnings.warn(
-            "this batch has no label to score, so its mean loss is NaN. Prompts may fill all that truncation left.",
-            stacklevel=6,
-        )
+        if compute.xp.any(labels != ignore_index):
+            return
+    frame, level = sys._getframe(), 1  # noqa: SLF001  Python 3.12's skip_file_prefixes would do this.
+    while frame.f_back and frame.f_globals["__name__"].startswith("collatekit."):
+        frame, level = frame.f_back, level + 1
+    message = "this batch has no label to score, so its mean loss is NaN. Prompts may fill all that truncation left."
+    warnings.warn(message, stacklevel=level)

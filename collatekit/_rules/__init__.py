@@ -1,9 +1,9 @@
-"""The rules. Each turns one field into its batch, and reads that batch back."""
+"""The rules. Each turns one field into its arrays, and reads those back as a view."""
 
-from .base import Cut, Job, Rule
 from .concat import Concat
 from .pad import Pad
-from .plain import Call, Drop, Keep
+from .plain import Drop, Keep
+from .protocol import Rule, rule_for
 from .stack import Stack
 
-__all__ = ["Call", "Concat", "Cut", "Drop", "Job", "Keep", "Pad", "Rule", "Stack"]
+__all__ = ["Concat", "Drop", "Keep", "Pad", "Rule", "Stack", "rule_for"]

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
+from .._arrays.arrangement import Extent
 from .._arrays.fill import normalize_fill
 from .._arrays.functions import Ragged
-from .._arrays.joining import Joining, first_stray, shift_indices
+from .._arrays.joining import Joining
 from .._arrays.width import FREE, Width, normalize_width
-from .._backends import Array
-from .._base.dtypes import holds_integer, info
 from .._base.errors import CollateError
 from .._base.options import integer
-from .._columns.column import Column
-from .._views.field import Rows
-from .._views.joined import JoinedRows
-from .base import ArrayRule, Cut, Job, carried_mask
+from .._columns.field import Field
+from .._views.field import FieldView
+from .._views.joined import JoinedView
+from .arrays import ArrayOptions, ArrayRule, missing_leader, read_carried_mask
+from .protocol import BatchedField, Place, Rule, rule_for
+
+_EXTRAS = ("offsets", "lengths", "sample_index", "mask")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Concat(ArrayRule):
+class Concat(ArrayOptions):
     """Join samples along an axis, with no padding between them.
 
     Each of `offsets`, `lengths`, `sample_index` and `mask` is True for the key `<name>_<option>`, or names it.
@@ -56,73 +58,54 @@ class Concat(ArrayRule):
     fill: Any = 0
     mask: bool | str = False
 
-    _roles = ("offsets", "lengths", "sample_index", "mask")
-    _bundle = Ragged
-
     def __post_init__(self) -> None:
-        super().__post_init__()
+        self._normalize(_EXTRAS, self.index_into)
         width = normalize_width(self.length, None, self.multiple_of, self.buckets)
         self._set(length=width.length, multiple_of=width.multiple_of, buckets=width.buckets)
         self._set(axis=integer("axis", self.axis), fill=normalize_fill(self.fill))
         if self.index_into is not None and self.fill != 0:
             raise CollateError("filler indices point at their target's filler.\nLeave fill= out.")
 
-    @property
-    def _width(self) -> Width:
-        return Width(self.length, None, self.multiple_of, None if self.buckets is None else tuple(self.buckets))
 
-    @property
-    def _leader(self) -> Any:
-        return self.index_into
+class ConcatRule(ArrayRule):
+    bundle = Ragged
+    least_ndim = 1
+    rows_first = False
 
-    def _collate(self, job: Job) -> Any:
-        spare = any(isinstance(rule, Concat) and rule._width != FREE for rule in job.followers)
-        if spare and self._width == FREE:
+    def __init__(self, options: Concat) -> None:
+        super().__init__(options, options.fill, _EXTRAS)
+        self.leader = options.index_into
+        self.layout = ("joined", options.axis)
+        buckets = None if options.buckets is None else tuple(options.buckets)
+        self.width = Width(options.length, None, options.multiple_of, buckets)
+
+    def arrange(self, place: Place, roles: Sequence[str]) -> Joining:
+        if self.leader is not None and not isinstance(place.leader, ConcatRule):
+            raise missing_leader("index_into", self.leader, "Concat", place)
+        spare = any(isinstance(rule, ConcatRule) and rule.width != FREE for rule in place.followers)
+        if spare and self.width == FREE:
             raise CollateError(
                 "indices into this field have filler, which needs filler here to point at.\n"
                 "Give this rule length=, multiple_of= or buckets= too."
             )
-        column = self._column(job.field, self.fill)
-        plan = job.plan = Joining(column, self.axis, job.rows, self._width, int(spare))
-        joined, fill = plan.join(column), self.fill
-        if self.index_into is not None:
-            target = job.leader(self.index_into, "index_into", Concat).plan
-            joined, fill = self._shifted(column, joined, plan, target), target.total
-        output = column.output
-        for role in self._wanted(job):
-            if role == "mask" and job.carried:
-                mask = carried_mask(job.carried, column, plan.lengths[:, None], None)
-                along = Joining(mask, 0, job.rows, Width(length=plan.width))
-                job.extras[role] = along.fill_up(mask, along.join(mask), False)
-            elif role in ("mask", "sample_index"):
-                job.field.spend(plan.width * (1 if role == "mask" else 8), None)
-                job.extras[role] = plan.mask(output) if role == "mask" else plan.sample_index(output)
-            else:
-                job.extras[role] = output.integers(getattr(plan, role), 0 if role == "lengths" else None)
-        return plan.fill_up(column, joined, fill)
+        return Joining(self.options.axis, roles, self.width, self.fill, spare, repr(self.leader))
 
-    def _shifted(self, column: Column, joined: Array, plan: Joining, target: Joining) -> Array:
-        compute, field = column.compute, column.field
-        if info(column.dtype).kind not in "iu":
-            raise CollateError(f"indices must be integers, but found {column.dtype}.")
-        if not holds_integer(column.dtype, max(target.total - (plan.width == plan.total), 0)):
-            raise CollateError(
-                f"{column.dtype} cannot index the {target.total} elements of {self.index_into!r}.\n"
-                "Give the rule a wider dtype=."
-            )
-        limits = np.repeat(target.lengths, plan.lengths)
-        if stray := first_stray(compute, joined, plan.axis, limits):  # it would point into another sample
-            position, index = stray
-            slot = int(np.searchsorted(plan.offsets, position, side="right")) - 1
-            raise field.error(
-                slot,
-                f"the index {index}, but {self.index_into!r} has {target.lengths[slot]} elements.\n"
-                "Indices count from 0 within their own sample.",
-            )
-        return shift_indices(compute, joined, plan.axis, np.repeat(target.offsets[:-1], plan.lengths))
+    def carried_mask_rule(self) -> Rule:
+        return _CarriedMask(self.options)
 
-    def _read(self, cut: Cut) -> Rows:
-        target = None if self.index_into is None else cut.leader(self.index_into)
-        if target is not None and not isinstance(target, JoinedRows):
-            raise CollateError(f"index_into={self.index_into!r} must name a joined field of the batch.")
-        return JoinedRows(cut.value, cut.extras, self.axis, self._width, self.fill, target)
+    def view(self, field: BatchedField) -> FieldView:
+        target = None if self.leader is None else field.sibling(self.leader)
+        if target is not None and not isinstance(target, JoinedView):
+            raise CollateError(f"index_into={self.leader!r} must name a joined field of the batch.")
+        return JoinedView(field.value, field.extras, self.options.axis, self.width, self.fill, target)
+
+
+class _CarriedMask(Rule):
+    def collate(self, field: Field, extent: Extent) -> list[Any]:
+        lengths, (width,) = extent
+        mask = read_carried_mask(field, lengths, np.flatnonzero(lengths).tolist())
+        return Joining(0, ["values"], Width(length=width), False).write(mask)
+
+
+rule_for.register(Concat, ConcatRule)
+RAGGED = ConcatRule(Concat(offsets=True))  # reads any `Ragged` back

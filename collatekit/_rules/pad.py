@@ -4,26 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, NamedTuple
+from types import NoneType
+from typing import Any
 
+import numpy as np
+
+from .._arrays.arrangement import Extent
 from .._arrays.batch_array import BatchArray
 from .._arrays.fill import normalize_fill
 from .._arrays.functions import Padded
-from .._arrays.padding import Padding, follow_padding, plan_padding
+from .._arrays.padding import Padding
 from .._arrays.width import FREE, PadSpec, PerAxis, Side, normalize_spec
-from .._backends import Array
 from .._base.dtypes import name_of
 from .._base.errors import CollateError
 from .._base.offsets import Shape
 from .._base.value import Value
-from .._columns.column import Column
 from .._columns.field import Field
 from .._columns.numbers import SEQUENCES
-from .._columns.reading import as_list
+from .._columns.reading import as_list, read
 from .._tree import is_array
-from .._views.field import Rows
-from .._views.padded import PaddedRows
-from .base import ArrayRule, Cut, Job, carried_mask
+from .._views.field import FieldView
+from .._views.padded import PaddedView
+from .arrays import ArrayOptions, ArrayRule, missing_leader, read_carried_mask
+from .protocol import BatchedField, CompiledStep, Place, Rule, rule_for
+
+_EXTRAS = ("mask", "lengths")
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -37,33 +42,23 @@ class WidthOptions(Value):
     buckets: Iterable[int] | None = None
     truncate: Side | None = None
 
-    _spec: ClassVar[PadSpec]
-
     def _normalize_width(self, axis: Any = 0, batch_first: bool = True) -> PadSpec:
-        spec = normalize_spec(
-            axis,
-            self.side,
-            self.length,
-            self.max_length,
-            self.multiple_of,
-            self.buckets,
-            self.truncate,
-            batch_first,
-        )
+        spec = spec_of(self, axis, batch_first)
         for name in ("length", "max_length", "multiple_of"):
-            each = tuple(getattr(width, name) for width in spec.widths)
-            self._set(**{name: each if isinstance(getattr(self, name), tuple | list) else each[0]})
-        self._set(buckets=spec.widths[0].buckets, _spec=spec)
+            if getattr(self, name) is not None:
+                each = tuple(getattr(width, name) for width in spec.widths)
+                self._set(**{name: each if isinstance(getattr(self, name), tuple | list) else each[0]})
+        self._set(buckets=spec.widths[0].buckets)
         return spec
 
 
-class _Plan(NamedTuple):
-    padding: Padding
-    lead: Shape | None  # (rows, sequences) where nested
+def spec_of(options: WidthOptions, axis: Any = 0, batch_first: bool = True) -> PadSpec:
+    widths = (options.length, options.max_length, options.multiple_of, options.buckets)
+    return normalize_spec(axis, options.side, *widths, options.truncate, batch_first)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Pad(WidthOptions, ArrayRule):
+class Pad(WidthOptions, ArrayOptions):
     """Pad samples to one width and stack them. It takes the options of [`pad`][collatekit.pad], and these.
 
     Args:
@@ -88,11 +83,8 @@ class Pad(WidthOptions, ArrayRule):
     like: Any = None
     nested: bool = False
 
-    _roles = ("mask", "lengths")
-    _bundle = Padded
-
     def __post_init__(self) -> None:
-        super().__post_init__()
+        self._normalize(_EXTRAS, self.like)
         spec = self._normalize_width(self.axis, self.batch_first)
         self._set(fill=normalize_fill(self.fill), axis=spec.axes if spec.several else spec.axes[0])
         if self.mask_dtype is not None:
@@ -106,67 +98,94 @@ class Pad(WidthOptions, ArrayRule):
         if self.nested and not self.batch_first:
             raise CollateError("nested=True and batch_first=False contradict each other.\nGive one of them.")
 
-    @property
-    def _leader(self) -> Any:
-        return self.like
 
-    def _collate(self, job: Job) -> Any:
-        leader = None if self.like is None else job.leader(self.like, "like", Pad)
-        field, lead = job.field, None
-        if self.nested:
-            if not self.optional:
-                field.require_all()
-            field, count = _unnest(field, leader.plan.lead[1] if leader and leader.plan.lead else None)
-            lead = (job.rows, count)
-        column = self._column(field, self.fill, optional=self.nested and bool(job.field.present))
-        axes, padding = self._plan(column, lead, job.rows, leader)
-        job.plan = _Plan(padding, lead)
-        roles = self._wanted(job)
-        block = padding.values(column, axes, self.fill, masked="mask" in roles and not job.carried)
-        values = _finish(column, block, lead, self.batch_first)
-        for role in roles:
-            if role == "lengths":
-                job.extras[role] = padding.lengths(column.output, lead)
-            elif job.carried:
-                carried = _unnest(job.carried, lead[1])[0] if lead else job.carried
-                mask = carried_mask(carried, column, padding.full, self.mask_dtype)
-                block = padding.values(mask, tuple(range(len(axes))), False)
-                job.extras[role] = _finish(mask, block, lead, True)
-            else:
-                job.extras[role] = padding.mask(field, column.output, self.mask_dtype or "bool", lead)
-        return values
+class PadRule(ArrayRule):
+    bundle = Padded
+    arrangement: Padding
 
-    def _plan(self, column: Column, lead: Shape | None, rows: int, leader: Job | None) -> tuple[Shape, Padding]:
-        if leader is None:
-            return plan_padding(column, self._spec, rows * lead[1] if lead else rows)
-        if leader.plan.lead != lead or len(leader.plan.padding.widths) != len(self._spec.axes):
-            raise CollateError(f"like={self.like!r} needs that field's number of padded axes, and its nested=.")
-        return follow_padding(column, self._spec.axes, leader.plan.padding, repr(self.like))
+    def __init__(self, options: Pad) -> None:
+        super().__init__(options, options.fill, _EXTRAS)
+        self.leader = options.like
+        self.spec = spec_of(options, options.axis)
+        self.layout = ("padded", options.axis, options.side, options.batch_first, options.nested)
+        self.rows_first = options.batch_first
 
-    def _read(self, cut: Cut) -> Rows:
-        leader = None if self.like is None else cut.leader(self.like)
-        if leader is not None and not isinstance(leader, PaddedRows):
-            raise CollateError(f"like={self.like!r} must name a padded field of the batch.")
-        return PaddedRows(cut.value, cut.extras, self._spec, self.batch_first, self.nested, leader)
+    def arrange(self, place: Place, roles: Sequence[str]) -> Padding:
+        options, spec, leader = self.options, self.spec, place.leader
+        if self.leader is not None:
+            if not isinstance(leader, PadRule):
+                raise missing_leader("like", self.leader, "Pad", place)
+            if leader.options.nested != options.nested or len(leader.spec.axes) != len(spec.axes):
+                raise CollateError(f"like={self.leader!r} needs that field's number of padded axes, and its nested=.")
+            spec = leader.arrangement.spec._replace(axes=spec.axes)
+        return Padding(spec, self.fill, roles, options.batch_first, options.mask_dtype or "bool", repr(self.leader))
 
+    def collate(self, field: Field, extent: Extent | None) -> list[Any]:
+        if not self.options.nested:
+            return self.arrangement.write(self.read(field), extent)
+        if not self.optional:
+            field.require_all()
+        sequences, lead = _unnest(field, extent)
+        if field.present:  # the sequences that fill a sample up are absent, whatever the rule allows
+            column = read(sequences, self.options.dtype, self.options.shape, self.kind)
+        else:
+            column = self.read(sequences)
+        return self.arrangement.write_nested(column, extent, lead)
 
-def _finish(column: Column, block: Array, lead: Shape | None, batch_first: bool) -> Array:
-    if lead:
-        block = column.compute.reshape(block, (*lead, *block.shape[1:]))
-    return column.deliver(block) if batch_first else column.deliver(column.compute.move_axis(block, 0, 1), 1)
+    def compile(self, field: Field) -> CompiledStep | None:
+        return None if self.options.nested else super().compile(field)
+
+    def carried_mask_rule(self) -> Rule:
+        return _CarriedMask(self.options, self.arrangement.spec)
+
+    def view(self, field: BatchedField) -> FieldView:
+        leader = None if self.leader is None else field.sibling(self.leader)
+        if leader is not None and not isinstance(leader, PaddedView):
+            raise CollateError(f"like={self.leader!r} must name a padded field of the batch.")
+        return PaddedView(field.value, field.extras, self.spec, self.options.batch_first, self.options.nested, leader)
 
 
-def _unnest(field: Field, count: int | None) -> tuple[Field, int]:
-    """The samples' sequences as samples of their own, `count` slots for each."""
+class _CarriedMask(Rule):
+    """Padded with False, in step with its field."""
+
+    def __init__(self, options: Pad, spec: PadSpec) -> None:
+        super().__init__(options)
+        self.optional = False  # to the core, which would give False where a sample without the mask is all real
+        self.padding = Padding(spec._replace(axes=tuple(range(len(spec.axes)))), False, ["values"])
+
+    def collate(self, field: Field, extent: Extent) -> list[Any]:
+        lengths, lead = extent[0], None
+        if self.options.nested:
+            field, lead = _unnest(field, extent)
+        mask = read_carried_mask(field, lengths, np.flatnonzero(lengths.all(axis=1)).tolist(), self.options.mask_dtype)
+        return self.padding.write_standard(mask, extent, lead)
+
+    def compile(self, field: Field) -> CompiledStep | None:
+        mask = read(field, self.options.mask_dtype, kind="b")
+        if mask.table is None or mask.table.ndim != len(self.padding.spec.axes):
+            return None
+        return self.padding.compile(mask)
+
+
+def _unnest(field: Field, leader: Extent | None) -> tuple[Field, Shape]:
+    """The samples' sequences as samples of their own, equally many for each. Also the batch's first two axes."""
+    count = None if leader is None else len(leader[0]) // field.row_count
     groups: list[Sequence[Any]] = [()] * len(field.values)
-    for slot, value in zip(field.slots, map(as_list, field.present), strict=True):
-        if is_array(value) and value.ndim:
-            value = BatchArray(value).pieces((at,) for at in range(value.shape[0]))
-        if not isinstance(value, SEQUENCES) or any(item is None for item in value):
-            raise field.error(slot, f"found {type(value).__name__}, but nested=True takes a list of sequences.")
+    for row, value in zip(field.rows, map(as_list, field.present), strict=True):
+        if type(value) is not list and is_array(value) and value.ndim:
+            value = BatchArray(value).entries(range(value.shape[0]))
+        if not isinstance(value, SEQUENCES) or NoneType in map(type, value):
+            raise field.error(row, f"found {type(value).__name__}, but nested=True takes a list of sequences.")
         if count is not None and len(value) > count:
-            raise field.error(slot, f"{len(value)} sequences, but the field that it follows has at most {count}.")
-        groups[slot] = value
+            raise field.error(row, f"{len(value)} sequences, but the field that it follows has at most {count}.")
+        groups[row] = value
     count = max(map(len, groups)) if count is None else count
-    values = [item for group in groups for item in (*group, *[None] * (count - len(group)))]
-    return field.with_values(values, [field.number(at // count) for at in range(len(values))]), count
+    values: list[Any] = []
+    indices: list[int] = []
+    for row, group in enumerate(groups):
+        values += [*group, *[None] * (count - len(group))]
+        indices += [field.sample_index(row)] * count
+    return field.with_values(values, indices, field.row_count * count), (field.row_count, count)
+
+
+rule_for.register(Pad, PadRule)

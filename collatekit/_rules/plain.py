@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,17 +10,18 @@ import numpy as np
 
 from .._arrays.batch_array import BatchArray
 from .._arrays.functions import Ragged
-from .._arrays.stacking import stack_column
+from .._arrays.stacking import STACKING
 from .._backends import Array
-from .._base.errors import CollateError
 from .._columns.field import Field
-from .._columns.reading import read
+from .._columns.reading import read, read_arrays
 from .._tree import RECORDS, children, is_array, kind_of, map_arrays, rebuild
-from .base import Job, Rule
+from .._views.field import FieldView, plain_view
+from .concat import RAGGED
+from .protocol import BatchedField, CompiledStep, Rule, RuleOptions, rule_for
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Keep(Rule):
+class Keep(RuleOptions):
     """Leave the field a list of the samples' values, as they are.
 
     Args:
@@ -30,61 +31,94 @@ class Keep(Rule):
 
     convert: bool = False
 
-    def _collate(self, job: Job) -> list[Any]:
-        values = list(job.field.values)
-        if self.convert:
-            for slot in job.field.slots:
-                values[slot] = _converted(job.field, slot)
-        return values + [None] * (job.rows - len(values))
+
+class KeepRule(Rule):
+    def collate(self, field: Field, extent: None) -> list[Any]:
+        values = list(field.values)
+        if self.options.convert:
+            for row in field.rows:
+                values[row] = _converted(field, row)
+        return [values + [None] * (field.row_count - len(values))]
+
+    def compile(self, field: Field) -> CompiledStep | None:
+        return None if self.options.convert else _keep
+
+    def view(self, field: BatchedField) -> FieldView:
+        return plain_view(field.value)
 
 
-def _converted(field: Field, slot: int) -> Any:
+def _keep(values: Sequence[Any], rows: int, extent: None, bytes_left: int, results: list[Any]) -> int:
+    results.append([*values, *[None] * (rows - len(values))])
+    return bytes_left
+
+
+def _converted(field: Field, row: int) -> Any:
     def convert(array: Array) -> Array:
-        column = read(field.with_values([array], [field.number(slot)]))
-        whole = column.compute.reshape(column.flatten(), column.shapes[0])
-        return column.deliver(whole, None)
+        column = read_arrays(field.with_values([array], [field.sample_index(row)]))
+        return column.deliver(column.compute.reshape(column.as_flat(), column.shapes[0]), None)
 
-    return map_arrays(convert, field.values[slot])
+    return map_arrays(convert, field.values[row])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Drop(Rule):
+class Drop(RuleOptions):
     """Leave the field out. In a named tuple or a dataclass, which cannot lose a field, it becomes None.
 
     Args:
         optional: A sample may lack the field.
     """
 
-    def _collate(self, job: Job) -> None:
-        if not job.field.path:
-            raise CollateError("Drop() as the rule of the whole sample leaves no batch.")
+
+class DropRule(Rule):
+    roles = ()
+
+    def collate(self, field: Field, extent: None) -> list[Any]:
+        return []
+
+    def compile(self, field: Field) -> CompiledStep:
+        return lambda values, rows, extent, bytes_left, results: bytes_left
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Call(Rule):
-    """A user's callable as a rule."""
+class CallRule(Rule):
+    """A user's callable, which `options` holds."""
 
-    function: Callable[[list[Any]], Any]
+    runs_user_code = True
+    bundle = Ragged  # which it may return
 
-    def _collate(self, job: Job) -> Any:
-        result = self.function(list(job.field.values))
-        return _filled(result, job) if job.rows > len(job.field.values) else result
+    def collate(self, field: Field, extent: None) -> list[Any]:
+        result = self.options(list(field.values))
+        return [_filled(result, field) if field.row_count > len(field.values) else result]
+
+    def compile(self, field: Field) -> CompiledStep | None:
+        return None if field.row_count > len(field.values) else self._call
+
+    def _call(self, values: Sequence[Any], rows: int, extent: None, bytes_left: int, results: list[Any]) -> int:
+        if rows > len(values):
+            return -1
+        results.append(self.options(list(values)))
+        return bytes_left
+
+    def view(self, field: BatchedField) -> FieldView | None:
+        return RAGGED.view(field) if field.extras else None
 
 
-def _filled(result: Any, job: Job) -> Any:
+def _filled(result: Any, field: Field) -> Any:
     """A callable's result, with filler rows in all that has an entry for each sample."""
-    count = len(job.field.values)
+    count, row_count = len(field.values), field.row_count
     if isinstance(result, Ragged):
         offsets = BatchArray(result.offsets)
-        return result._replace(offsets=offsets.deliver(offsets.select(np.minimum(np.arange(job.rows + 1), count))))
+        return result._replace(offsets=offsets.deliver(offsets.select(np.minimum(np.arange(row_count + 1), count))))
     if kind_of(type(result)) in RECORDS:
-        return rebuild(result, {key: _filled(value, job) for key, value in children(result).items()})
+        return rebuild(result, {key: _filled(value, field) for key, value in children(result).items()})
     if isinstance(result, list):
-        return result + [None] * (job.rows - count) if len(result) == count else result
+        return result + [None] * (row_count - count) if len(result) == count else result
     if kind_of(type(result)) != "array" or tuple(result.shape[:1]) != (count,):
         return result
     if not is_array(result):
-        return [*result.tolist(), *[None] * (job.rows - count)]
-    return stack_column(
-        read(job.field.with_values(BatchArray(result).pieces((row,) for row in range(count)))), job.rows
-    )
+        return [*result.tolist(), *[None] * (row_count - count)]
+    return STACKING.write(read(field.with_values(BatchArray(result).entries(range(count)))))[0]
+
+
+rule_for.register(Keep, KeepRule)
+rule_for.register(Drop, DropRule)
+rule_for.register(object, CallRule)

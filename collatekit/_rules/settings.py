@@ -4,24 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, Path
-from . import Call, Rule
+from . import Rule
+from .protocol import RuleOptions, rule_for
 
 
-class Settings(NamedTuple):
+class Settings:
     """What the walks over samples and batches go by."""
 
-    rules: Any = None
-    default: Rule | None = None
-    types: Mapping[type, Rule] = MappingProxyType({})
-    transpose: bool = False
-
-    @property
-    def implicit(self) -> list[Rule]:
-        """The rules that a field without one of its own may get."""
-        return [*self.types.values(), *([self.default] if self.default else [])]
+    def __init__(
+        self,
+        rules: Any = None,
+        default: Rule | None = None,
+        types: Mapping[type, Rule] | None = None,
+        transpose: bool = False,
+    ) -> None:
+        self.rules = rules
+        self.default = default
+        self.types = types or {}
+        self.transpose = transpose
+        self.implicit = [*self.types.values(), *([default] if default else [])]  # for fields with no rule of their own
 
 
 def freeze_rules(rules: Any, path: Path = ()) -> Any:
@@ -32,20 +36,13 @@ def freeze_rules(rules: Any, path: Path = ()) -> Any:
         return rules if rules is None else check_rule(rules, path)
     items = rules.items() if isinstance(rules, Mapping) else enumerate(rules)
     frozen = {key: freeze_rules(rule, (*path, key)) for key, rule in items}
-    for start in frozen:
-        seen, key = [], start
-        while isinstance(frozen.get(key), Rule) and frozen[key]._leader is not None:
-            seen.append(key)
-            key = frozen[key]._leader
-            if key in seen:
-                raise CollateError(f"the rules of {seen} follow each other in a circle.", path=(*path, start))
     return MappingProxyType(frozen) if isinstance(rules, Mapping) else tuple(frozen.values())
 
 
 def check_rule(rule: Any, path: Path | None = None) -> Any:
-    if isinstance(rule, type) and issubclass(rule, Rule):
+    if isinstance(rule, type) and issubclass(rule, RuleOptions):
         raise CollateError(f"the rule is the class {rule.__name__}.\nWrite {rule.__name__}().", path=path)
-    if not isinstance(rule, Rule) and not callable(rule):
+    if not isinstance(rule, RuleOptions) and not callable(rule):
         raise CollateError(
             f"found {rule!r}, but expected a rule: Stack(), Pad(), Concat(), Keep(), Drop() or a callable.",
             path=path,
@@ -53,13 +50,21 @@ def check_rule(rule: Any, path: Path | None = None) -> Any:
     return rule
 
 
-def as_rules(rules: Any) -> Any:
-    """The tree as the walks read it: dicts for all containers, and callables wrapped."""
-    if isinstance(rules, Mapping):
-        return {key: as_rules(rule) for key, rule in rules.items() if rule is not None}
-    if isinstance(rules, tuple):
-        return Positions((at, as_rules(rule)) for at, rule in enumerate(rules) if rule is not None)
-    return rules if rules is None or isinstance(rules, Rule) else Call(rules)
+def as_rules(options: Any, path: Path = ()) -> Any:
+    """A frozen tree as the walks read it: dicts for all containers, and a `Rule` at each leaf."""
+    if not isinstance(options, Mapping | tuple):
+        return None if options is None else rule_for(options)
+    items = options.items() if isinstance(options, Mapping) else enumerate(options)
+    rules = {key: as_rules(each, (*path, key)) for key, each in items if each is not None}
+    leaders = {key: rule.leader for key, rule in rules.items() if isinstance(rule, Rule) and rule.leader is not None}
+    for start in leaders:
+        seen, key = [], start
+        while key in leaders:
+            seen.append(key)
+            key = leaders[key]
+            if key in seen:
+                raise CollateError(f"the rules of {seen} follow each other in a circle.", path=(*path, start))
+    return rules if isinstance(options, Mapping) else Positions(rules)
 
 
 class Positions(dict[int, Any]):

@@ -10,16 +10,17 @@ import numpy as np
 
 from .._arrays.fill import normalize_fill
 from .._arrays.functions import Padded
-from .._arrays.stacking import stack_column
-from .._backends import Array
+from .._arrays.stacking import STACKING, Stacking
 from .._base.errors import CollateError
 from .._base.options import integer
-from .._views.field import Rows, Stacked
-from .base import ArrayRule, Cut, Job, carried_mask
+from .._columns.field import Field
+from .._views.field import FieldView, StackedView
+from .arrays import ArrayOptions, ArrayRule, read_carried_mask
+from .protocol import BatchedField, CompiledStep, Place, Rule, rule_for
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Stack(ArrayRule):
+class Stack(ArrayOptions):
     """Stack samples of one shape.
 
     Args:
@@ -36,45 +37,47 @@ class Stack(ArrayRule):
     fill: Any = None
     mask: bool | str = False
 
-    _roles = ("mask",)
-    _bundle = Padded
-
     def __post_init__(self) -> None:
-        super().__post_init__()
+        self._normalize(["mask"])
         self._set(axis=integer("axis", self.axis), fill=None if self.fill is None else normalize_fill(self.fill))
         if self.optional and self.fill is None and not self.mask:
             raise CollateError(
                 "Stack(optional=True) would invent a zero for an absent value.\nGive it fill= or mask=True."
             )
 
-    def _collate(self, job: Job) -> Any:
-        fill = 0 if self.fill is None else self.fill
-        column = self._column(job.field, fill)
-        values = stack_column(column, job.rows, self.axis, fill)
-        if self.mask:
-            present = np.zeros(job.rows, bool)
-            present[list(job.field.slots)] = True
-            if job.carried:
-                given = [mask if there else None for mask, there in zip(job.carried.values, present, strict=False)]
-                carried = carried_mask(job.carried.with_values(given), column, np.zeros((job.rows, 0), np.int64), None)
-                job.extras["mask"] = stack_column(carried, job.rows)
-            else:
-                job.extras["mask"] = column.output.from_host(present, 0)
-            if not job.named:
-                job.extras["lengths"] = column.output.integers(present.astype(np.int64), 0)
-        return values
 
-    def _read(self, cut: Cut) -> Rows:
-        return _Marked(cut.value, self.axis, cut.extras)
+class StackRule(ArrayRule):
+    bundle = Padded
+
+    def __init__(self, options: Stack) -> None:
+        super().__init__(options, 0 if options.fill is None else options.fill, ["mask"])
+        self.layout = ("stacked", options.axis)
+        self.rows_first = options.axis == 0
+
+    def arrange(self, place: Place, roles: Sequence[str]) -> Stacking:
+        return Stacking(self.options.axis, self.fill, [role for role in roles if role != "extent"])
+
+    def collate(self, field: Field, extent: None) -> list[Any]:
+        arrays = self.arrangement.write(self.read(field))
+        return [*arrays, field.rows] if "extent" in self.roles else arrays  # all that a carried mask needs
+
+    def compile(self, field: Field) -> CompiledStep | None:
+        return None if "extent" in self.roles else super().compile(field)
+
+    def carried_mask_rule(self) -> Rule:
+        return _CarriedMask(self.options)
+
+    def view(self, field: BatchedField) -> FieldView:
+        return StackedView(field.value, self.options.axis, field.extras)
 
 
-class _Marked(Stacked):
-    def real(self) -> Array:
-        return self.extras["mask"].host() != 0 if "mask" in self.extras else None
+class _CarriedMask(Rule):
+    """One flag for each sample. Where the field is absent, it is False whatever the sample says."""
 
-    def holes(self, rows: Sequence[int]) -> dict[int, Array]:
-        mask = self.extras.get("mask")
-        if mask is None:
-            return {}
-        real = mask.host()
-        return {at: mask.pieces([(row,)])[0] for at, row in enumerate(rows) if not real[row].all()}
+    def collate(self, field: Field, extent: Sequence[int]) -> list[Any]:
+        rows = set(extent)
+        field = field.with_values([mask if row in rows else None for row, mask in enumerate(field.values)])
+        return STACKING.write(read_carried_mask(field, np.zeros((field.row_count, 0), np.int64), rows))
+
+
+rule_for.register(Stack, StackRule)

@@ -1,4 +1,4 @@
-"""A field of a batch, read as rows: what `unbatch` and `split` cut."""
+"""A field of a batch, read back: what `unbatch` and `split` cut."""
 
 from __future__ import annotations
 
@@ -10,40 +10,42 @@ from .._backends import Array
 from .._base.errors import CollateError
 from .._tree import is_array
 
-Part = tuple[Any, dict[str, Any]]  # a field's value and its extras by role
+Taken = tuple[Any, dict[str, Any]]  # a field's value, and the arrays that its rule added, by role
 
 
-class Rows:
+class FieldView:
     """The base has no rows: it is a batch-level value, which every sample and part gets."""
 
-    count: int | None = None
+    count: int | None = None  # its rows, if it can tell by itself
 
     def __init__(self, value: Any) -> None:
         self.value = value
 
-    def settle(self, count: int) -> None:
-        """Learn the batch's number of rows."""
+    def resolve(self, count: int) -> None:
+        """Learn the batch's number of rows, before anything is cut."""
 
     def samples(self, rows: Sequence[int]) -> list[Any]:
+        """Each of these rows as a sample has it, without its padding."""
         return [self.value] * len(rows)
 
     def holes(self, rows: Sequence[int]) -> dict[int, Array]:
         """The masks that say more than a length does, by their index in `rows`."""
         return {}
 
-    def part(self, rows: Sequence[int], trim: bool) -> Part:
+    def take(self, rows: Sequence[int], trim: bool) -> Taken:
+        """The field of a batch of these rows."""
         return self.value, {}
 
-    def real(self) -> Array:
+    def valid_mask(self) -> Array:
         """A bool array on the host, rows first, that is False on padding. None if nothing tells."""
         return None
 
-    def follower(self, value: Any) -> Rows:
-        """The rows of a model's output that is laid out like this field."""
+    def follower(self, value: Any) -> FieldView:
+        """The view of a model's output that is laid out like this field."""
         raise CollateError("like= must name a field with a Pad or Concat rule.")
 
 
-class Listed(Rows):
+class ListView(FieldView):
     def __init__(self, value: Sequence[Any]) -> None:
         self.value = value
         self.count = len(value)
@@ -51,41 +53,53 @@ class Listed(Rows):
     def samples(self, rows: Sequence[int]) -> list[Any]:
         return [self.value[row] for row in rows]
 
-    def part(self, rows: Sequence[int], trim: bool) -> Part:
+    def take(self, rows: Sequence[int], trim: bool) -> Taken:
         if isinstance(self.value, list | tuple):
             return (list if isinstance(self.value, list) else tuple)(self.samples(rows)), {}
         return self.value[list(rows)], {}
 
 
-class Stacked(Rows):
+class StackedView(FieldView):
     def __init__(self, value: Any, axis: int = 0, extras: dict[str, Any] | None = None) -> None:
-        self.held = BatchArray(value)
-        ndim = len(self.held.shape)
+        self.values = BatchArray(value)
+        ndim = len(self.values.shape)
         if not -ndim <= axis < ndim:
-            raise CollateError(f"a batch of shape {self.held.shape} has no axis {axis}.")
+            raise CollateError(f"a batch of shape {self.values.shape} has no axis {axis}.")
         self.axis = axis % ndim
-        self.count = self.held.shape[self.axis]
-        self.extras = hold_extras(extras or {}, self.count)
+        self.count = self.values.shape[self.axis]
+        self.extras = row_extras(extras, self.count) if extras else {}
 
     def samples(self, rows: Sequence[int]) -> list[Any]:
-        return self.held.pieces((*[ALL] * self.axis, row) for row in rows)
+        if not self.axis:
+            return self.values.entries(rows)
+        return self.values.pieces((*[ALL] * self.axis, row) for row in rows)
 
-    def part(self, rows: Sequence[int], trim: bool) -> Part:
-        extras = {role: held.deliver(held.select(rows)) for role, held in self.extras.items()}
-        return self.held.deliver(self.held.select(rows, self.axis)), extras
+    def holes(self, rows: Sequence[int]) -> dict[int, Array]:
+        mask = self.extras.get("mask")
+        if mask is None:
+            return {}
+        valid = mask.host()
+        return {at: mask.entries([row])[0] for at, row in enumerate(rows) if not valid[row].all()}
+
+    def take(self, rows: Sequence[int], trim: bool) -> Taken:
+        extras = {role: array.deliver(array.select(rows)) for role, array in self.extras.items()}
+        return self.values.deliver(self.values.select(rows, self.axis)), extras
+
+    def valid_mask(self) -> Array:
+        return self.extras["mask"].host() != 0 if "mask" in self.extras else None
 
 
-def hold_extras(extras: dict[str, Any], count: int) -> dict[str, BatchArray]:
-    """Extras that have one entry for each row."""
-    held = {role: BatchArray(array) for role, array in extras.items()}
-    for role, each in held.items():
-        if each.shape[:1] != (count,):
-            raise CollateError(f"it has {count} rows, but its {role} has shape {each.shape}.")
-    return held
+def row_extras(extras: dict[str, Any], count: int) -> dict[str, BatchArray]:
+    """Added arrays that have one entry for each row."""
+    arrays = {role: BatchArray(array) for role, array in extras.items()}
+    for role, array in arrays.items():
+        if array.shape[:1] != (count,):
+            raise CollateError(f"it has {count} rows, but its {role} has shape {array.shape}.")
+    return arrays
 
 
-def plain_rows(value: Any) -> Rows:
+def plain_view(value: Any) -> FieldView:
     """Cut by row, knowing nothing else."""
     if is_array(value):
-        return Stacked(value) if value.ndim else Rows(value)
-    return Listed(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0 else Rows(value)
+        return StackedView(value) if value.ndim else FieldView(value)
+    return ListView(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0 else FieldView(value)

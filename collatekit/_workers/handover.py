@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._backends import memory
+from .._backends.compiler import is_compiling, run_uncompiled
 
 
 def worker_info() -> Any:
@@ -17,6 +18,10 @@ def worker_info() -> Any:
 
 def hand_over(collate: Callable[[Any], Any], samples: Any) -> Any:
     """`collate(samples)`. In a worker, it is built and wrapped so that it reaches the main process cheaply."""
+    if "torch" not in sys.modules:
+        return collate(samples)
+    if is_compiling():
+        return run_uncompiled(hand_over, collate, samples)
     if sys.platform != "linux" or worker_info() is None or memory.allocator.get() is not None:
         return collate(samples)
     from .blocks import BatchAllocator

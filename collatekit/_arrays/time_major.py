@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays.batch_array import BatchArray, host_integers
-from .._arrays.functions import column_of
 from .._backends import Array
+from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
 from .._base.offsets import offsets_of, runs
-from .._collator.tracks import Track
+from .batch_array import BatchArray, host_integers
+from .functions import column_of
+from .sequences import as_sequences, lengths_of, pick, with_cells
 
 
 class TimeMajor(NamedTuple):
@@ -31,21 +32,23 @@ class TimeMajor(NamedTuple):
     unsorted_indices: Array
 
 
+@uncompiled
 def pack_time_major(arrays: Iterable[Any]) -> TimeMajor:
     """Interleave sequences by time step, with no padding. None may be empty."""
-    track = Track.of(column_of(arrays))
-    lengths, output = track.lengths, track.output
+    column = with_cells(as_sequences(column_of(arrays)))
+    lengths, output = lengths_of(column), column.output
     if not lengths.all():
         raise CollateError("it is empty, and an RNN has no state for it.\nLeave it out.", sample=int(lengths.argmin()))
     order = np.argsort(-lengths, kind="stable")
     sizes = np.cumsum(np.bincount(lengths)[:0:-1])[::-1]
     index = offsets_of(lengths)[order][runs(0, sizes)] + np.repeat(np.arange(len(sizes)), sizes)
-    data = track.deliver(track.pick(index, lengths).cells, None)
+    data = column.deliver(pick(column, index, lengths).flat, None)
     return TimeMajor(
         data, output.counting_place.integers(sizes), output.integers(order), output.integers(np.argsort(order))
     )
 
 
+@uncompiled
 def unpack_time_major(packed: Any) -> list[Array]:
     """The sequences of a `TimeMajor` or a `PackedSequence`, such as an RNN's output, in their original order."""
     data, batch_sizes, _, unsorted_indices = packed

@@ -1,0 +1,137 @@
+"""A per-token field of a packed or a flattened batch, read back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._arrays.batch_array import BatchArray, host_integers
+from .._backends import Array, Backend
+from .._base.errors import CollateError
+from .._base.offsets import Ints, Shape, offsets_of, runs
+from .field import FieldView, Taken
+
+FLAT_MARKS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
+
+
+class Segments:
+    """Where the samples lie in packed rows, as their marks tell. `names` are the marks' keys, for errors."""
+
+    def __init__(self, segment_ids: Any, sample_index: Any, shape: Shape, names: Sequence[str]) -> None:
+        segments, self.index = host_integers(segment_ids, names[0]), host_integers(sample_index, names[1])
+        if not segments.shape == self.index.shape == shape:
+            raise CollateError(f"{names[0]} and {names[1]} must have the shape of the packed rows, {shape}.")
+        self.valid = segments > 0
+        rows, starts = np.nonzero(self.valid & (np.diff(segments, axis=1, prepend=0) != 0))
+        stops = np.nonzero(self.valid & (np.diff(segments, axis=1, append=0) != 0))[1] + 1
+        owners = self.index[rows, starts]
+        self.sample_count = int(owners.max(initial=-1)) + 1
+        if len(np.unique(owners)) != self.sample_count:
+            raise CollateError(f"{names[1]} skips samples.\nCut a packed batch with split, which renumbers them.")
+        self.rows_are_samples = len(rows) == shape[0] and np.array_equal(owners, rows)
+        self._pieces = (owners, rows, starts, stops)
+
+    @cached_property
+    def windows(self) -> list[list[tuple[int, slice]]]:
+        """Each sample's pieces. Those of a split one fill whole rows in their order, before the shorter last one."""
+        _, rows, starts, stops = self._pieces
+        windows: list[list[tuple[int, slice]]] = [[] for _ in range(self.sample_count)]
+        for owner, row, start, stop in np.stack(self._pieces, axis=1)[np.lexsort((rows, starts - stops))].tolist():
+            windows[owner].append((row, slice(start, stop)))
+        return windows
+
+    def first_rows(self, samples: Sequence[int]) -> list[int]:
+        return [self.windows[sample][0][0] for sample in samples]
+
+    def samples_in(self, rows: Sequence[int]) -> list[int]:
+        return np.unique(self.index[list(rows)][self.valid[list(rows)]]).tolist()
+
+    def in_order(self, rows: Sequence[int]) -> Sequence[int]:
+        """Only their order tells the whole-row pieces of a split sample apart, so they keep it."""
+        if isinstance(rows, range):
+            return rows
+        found = np.array(rows)
+        whole = self.valid[found, -1] & (self.index[found, 0] == self.index[found, -1])
+        places, owners = np.flatnonzero(whole), self.index[found[whole], 0]
+        found[places[np.argsort(owners, kind="stable")]] = found[places[np.lexsort((found[whole], owners))]]
+        return found.tolist()
+
+
+class _TokenView(FieldView):
+    def __init__(self, value: Any, shape: Shape) -> None:
+        self.values = BatchArray(value)
+        if self.values.shape[:2] != shape:
+            raise CollateError(f"shape {self.values.shape}, but the rows of tokens are {shape}.")
+
+
+class PackedView(_TokenView):
+    """`samples` counts samples, and `take` packed rows."""
+
+    def __init__(self, value: Any, marks: dict[str, Any], segments: Segments) -> None:
+        super().__init__(value, segments.index.shape)
+        self.marks = {role: BatchArray(array) for role, array in marks.items()}
+        self.segments = segments
+
+    def samples(self, rows: Sequence[int]) -> list[Any]:
+        values, samples = self.values, []
+        for sample in rows:
+            pieces = [values.compute.slice(values.array, window) for window in self.segments.windows[sample]]
+            samples.append(pieces[0] if len(pieces) == 1 else values.compute.concat(pieces))
+        return values.deliver_each(samples)
+
+    def take(self, rows: Sequence[int], trim: bool) -> Taken:
+        marks = {}
+        for role, mark in self.marks.items():
+            if role == "sample_index":
+                kept, picked = self.segments.samples_in(rows), list(rows)
+                index = np.where(
+                    self.segments.valid[picked], np.searchsorted(kept, self.segments.index[picked]), len(kept)
+                )
+                marks[role] = mark.output.integers(index, None, mark.dtype)
+            else:
+                marks[role] = mark.deliver(mark.select(rows))
+        return self.values.deliver(self.values.select(rows)), marks
+
+    def valid_mask(self) -> Array:
+        return self.segments.valid
+
+    def follower(self, value: Any) -> FieldView:
+        return PackedView(value, {}, self.segments)
+
+
+class FlattenedView(_TokenView):
+    """One row that holds all documents, which are what `samples` and `take` count."""
+
+    def __init__(self, value: Any, marks: dict[str, Any], offsets: Ints) -> None:
+        super().__init__(value, (1, int(offsets[-1])))
+        self.marks, self.offsets, self.count = marks, offsets, len(offsets) - 1
+
+    def samples(self, rows: Sequence[int]) -> list[Any]:
+        ends = self.offsets.tolist()
+        return self.values.pieces((0, slice(ends[row], ends[row + 1])) for row in rows)
+
+    def take(self, rows: Sequence[int], trim: bool) -> Taken:
+        lengths = np.diff(self.offsets)[list(rows)]
+        values = self.values.deliver(self.values.select(runs(self.offsets[list(rows)], lengths), 1))
+        if not self.marks:
+            return values, {}
+        return values, document_marks(lengths, BatchArray(self.marks[FLAT_MARKS[0]]).output, "seq_idx" in self.marks)
+
+    def valid_mask(self) -> Array:
+        return np.ones(self.values.shape[:2], bool)
+
+    def follower(self, value: Any) -> FieldView:
+        return FlattenedView(value, {}, self.offsets)
+
+
+def document_marks(lengths: Ints, output: Backend, seq_idx: bool) -> dict[str, Any]:
+    """What tells flash attention where the documents of a flattened batch end."""
+    offsets, longest = offsets_of(lengths), int(lengths.max())
+    ends = [output.integers(offsets, None, "int32") for _ in "qk"]
+    marks = dict(zip(FLAT_MARKS, [*ends, longest, longest], strict=True))
+    if seq_idx:
+        marks["seq_idx"] = output.from_host(np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)[None])
+    return marks
