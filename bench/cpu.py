@@ -36,15 +36,17 @@ def jax_case(target, device):
 def cases():
     tensor, padded = torch.tensor, {"pad_sequence": peers.pad_sequence}
     stock = {"default_collate": default_collate}
-    yield Case("tokens, NumPy", 1.5, batches(workloads.tokens, 16), ck.pad, {"zeros and a loop": peers.zeros_and_loop})
-    yield Case("tokens, torch", 1.3, batches(workloads.tokens, 16, tensor), ck.pad, padded)
-    yield Case("audio, torch", 1, batches(workloads.audio, 8, tensor), ck.pad, padded, peak=True)
+    yield Case("tokens, NumPy", 2, batches(workloads.tokens, 16), ck.pad, {"zeros and a loop": peers.zeros_and_loop})
+    yield Case("tokens, torch", 4, batches(workloads.tokens, 16, tensor), ck.pad, padded)
+    yield Case("audio, torch", 1.2, batches(workloads.audio, 8, tensor), ck.pad, padded, peak=True)
     yield Case("images, NumPy", 1.3, batches(workloads.images, 4), ck.stack, {"np.stack": np.stack}, peak=True)
-    yield Case("images, torch", 4, batches(workloads.images, 4, tensor), ck.Collator(), stock, peak=True)
+    images = batches(workloads.images, 4, tensor)
+    yield Case("images, torch", 1, images, ck.Collator(), stock, peak=True)
+    yield Case("images, torch, against a copy", 0.8, images, ck.Collator(), {"a plain copy": peers.PlainCopy()})
     loop = {"zeros and a loop": peers.scenes_loop}
     yield Case("scenes, torch", 3, batches(workloads.scenes, 6, tensor), partial(ck.pad, axis=(1, 2)), loop, peak=True)
     yield Case("embeddings, torch", 1, batches(workloads.embeddings, 2, tensor), ck.pad, padded, peak=True)
     collator = ck.Collator(backend="torch")
-    yield Case("records", 3.5, batches(workloads.records, 16), collator, stock, same_records)
-    yield Case("8 records", 1, batches(partial(workloads.records, 8), 16), collator, stock, same_records)
+    yield Case("records", 8, batches(workloads.records, 16), collator, stock, same_records)
+    yield Case("8 records", 4, batches(partial(workloads.records, 8), 16), collator, stock, same_records)
     yield jax_case(500, jax.devices("cpu")[0])

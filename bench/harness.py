@@ -13,6 +13,8 @@ import numpy as np
 
 import collatekit as ck
 
+MOST_PEAK = 1.1  # memory, over the batch's size
+
 
 def host(array: Any) -> np.ndarray:
     if hasattr(array, "cpu"):
@@ -25,6 +27,9 @@ def same(ours: Any, theirs: Any) -> None:
     if hasattr(theirs, "keys"):
         for key in theirs:
             same(ours[key], theirs[key])
+    elif isinstance(theirs, list) and not isinstance(theirs[0], str):
+        for one, other in zip(ours, theirs, strict=True):
+            same(one, other)
     elif isinstance(theirs, tuple):
         for one, other in zip(ours, theirs, strict=False):
             same(one, other)
@@ -91,7 +96,7 @@ def run(case: Case) -> Result:
     if case.peak:
         details["peak"] = peak_over_batch(case.ours, every)
     ratio = medians[peer] / ours
-    return Result(case.name, ratio, case.target, ratio >= case.target and details.get("peak", 1) <= 1.25, details)
+    return Result(case.name, ratio, case.target, ratio >= case.target and details.get("peak", 1) <= MOST_PEAK, details)
 
 
 def peak_over_batch(call: Callable[[Any], Any], inputs: Sequence[Any]) -> float:

@@ -49,5 +49,5 @@ def images():
 
 def cases():
     yield case("records", 4.5, records, 300, ck.Collator(backend="torch"), default_collate, same_records)
-    yield case("audio", 1, audio, 100, ck.Collator(ck.Pad(mask=True)), peers.pad_sequence)
-    yield case("images", 1, images, 30, ck.Collator(), default_collate, lambda ours, theirs: same(ours, tuple(theirs)))
+    yield case("audio", 2.5, audio, 100, ck.Collator(ck.Pad(mask=True)), peers.pad_sequence)
+    yield case("images", 2, images, 30, ck.Collator(), default_collate, lambda ours, theirs: same(ours, tuple(theirs)))

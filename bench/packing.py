@@ -87,7 +87,7 @@ def token_batches():
 
 def cases():
     case = partial(Case, inputs=lambda: [documents()], ours=PACK, check=same_tokens_at_no_worse_fill)
-    yield case("Pack, against TRL", 1.5, peers={"pack_dataset": trl})
+    yield case("Pack, against TRL", 3, peers={"pack_dataset": trl}, peak=True)
     yield case("Pack, against Grain", 5, peers={"first fit, 128 bins": first_fit})
     yield pack_fill
     plan, sort = partial(ck.plan_packs, capacity=LENGTH), {"one stable argsort": partial(np.argsort, kind="stable")}

@@ -45,3 +45,16 @@ def eager_jax(rows):
     lengths = [row.shape[0] for row in rows]
     values = jnp.stack([jnp.pad(row, (0, max(lengths) - row.shape[0])) for row in rows])
     return values, jnp.arange(max(lengths)) < jnp.asarray(lengths)[:, None]
+
+
+class PlainCopy:
+    """The least that any collator must do: one copy of a ready batch, into memory that exists."""
+
+    def __init__(self):
+        self.ready, self.out = {}, None
+
+    def __call__(self, rows):
+        if id(rows) not in self.ready:  # the first rounds only, which the median leaves out
+            self.ready[id(rows)] = torch.stack(rows)
+            self.out = torch.zeros_like(self.ready[id(rows)])
+        return self.out.copy_(self.ready[id(rows)])

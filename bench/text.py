@@ -18,10 +18,10 @@ def cases():
     def labelled(row):  # the first third is a prompt
         return {"input_ids": row.tolist(), "labels": [-100] * (len(row) // 3) + row[len(row) // 3 :].tolist()}
 
-    yield Case("text, padded", 12, batches(workloads.tokens, 8, labelled), ck.CausalLM(0, backend="torch"), padded)
+    yield Case("text, padded", 25, batches(workloads.tokens, 8, labelled), ck.CausalLM(0, backend="torch"), padded)
     yield Case(
         "text, flattened",
-        8,
+        20,
         batches(workloads.tokens, 8, lambda row: {"input_ids": row.tolist()}),
         ck.CausalLM(0, flatten=True, backend="torch"),
         {"DataCollatorWithFlattening": DataCollatorWithFlattening(return_flash_attn_kwargs=True)},

@@ -45,3 +45,17 @@ def document_lengths(count):
 
 def batches(make, count, convert=None):
     return lambda: [make() if convert is None else list(map(convert, make())) for _ in range(count)]
+
+
+def examples(rows, convert=np.asarray):
+    return [
+        {"input_ids": convert(row), "labels": convert(row.copy()), "task": int(row[0]) % 10} for row in tokens(rows)
+    ]
+
+
+def digits(rows, convert):
+    return [(convert(_floats(1, 28, 28)), int(RNG.integers(10))) for _ in range(rows)]
+
+
+def vectors(rows, convert):
+    return [{f"sensor{at}": convert(_floats(8)) for at in range(12)} for _ in range(rows)]

@@ -69,9 +69,9 @@ def lengths_of(column: Column) -> Ints:
 
 
 def beside(column: Column, other: Column) -> Column:
-    """The column where the other lies, and in its dtype. Both hold token ids or flags."""
+    """The column with the other's backends and dtype. Both hold token ids or flags."""
     if column.compute is other.compute and column.dtype == other.dtype:
-        return column
+        return column if column.output is other.output else column.replace(output=other.output)
     column = with_cells(column)
     cells = other.compute.astype(other.compute.adopt(column.flat, column.compute, column.dtype), other.dtype)
     return holding(other, cells, column.lengths).replace(field=column.field)

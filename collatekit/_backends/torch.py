@@ -114,8 +114,8 @@ class Torch(Backend):
             array = np.array(array, array.dtype.newbyteorder("="), order="C")
         if array.dtype.isbuiltin == 2:  # from ml_dtypes
             tensor = torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
-        else:
-            tensor = torch.from_numpy(array)
+        else:  # torch knows uint64 only as C's unsigned long, and not as its unsigned long long
+            tensor = torch.from_numpy(array.view(np.uint64) if array.dtype.char == "Q" else array)
         return tensor if self._on_cpu else self.move(tensor)
 
     def receiver(self, dtype: str, batch_axis: int | None) -> Callable[[Any], Array]:
