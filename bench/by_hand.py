@@ -337,9 +337,9 @@ def mixup():
         torch.testing.assert_close([each.sum(0) for each in ours], [each.sum(0) for each in theirs])
 
     def make():
-        return [(torch.tensor(floats(3, 32, 32)), size) for size in sizes(0, 10)]
+        return [(torch.tensor(floats(3, 32, 32)), at % 10) for at in range(128)]
 
-    return case("MixUp", make, ck.MixUp(0.4, num_classes=10), by_hand, same_sums)
+    return case("MixUp, 128 small images", make, ck.MixUp(0.4, num_classes=10), by_hand, same_sums)
 
 
 def pack():

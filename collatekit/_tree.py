@@ -16,6 +16,7 @@ from ._base.errors import MAX_DEPTH, TOO_DEEP, Attribute, CollateError
 Kind = Literal["array", "number", "list", "mapping", "named tuple", "dataclass", "tuple", "object"]
 
 RECORDS = {"mapping", "named tuple", "dataclass", "tuple"}
+_NUMPY = (np.ndarray, np.generic)
 
 
 @cache_by_type
@@ -37,7 +38,7 @@ def kind_of(cls: type) -> Kind:
 
 def is_array(value: Any) -> bool:
     """Whether this is an array of numbers. String and object arrays are not."""
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, _NUMPY):
         return value.dtype.kind not in "OSUT"
     return kind_of(type(value)) == "array"
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from .. import _native
 from .._backends import HOST, Array, Backend, backend_named, memory
 from .._base.dtypes import SMALL_FLOATS
 from .._base.errors import CollateError
+from .._base.memo import Memo
 from .._base.offsets import Ints, Shape
 from .._columns.casts import CORE_CONVERTS, core_bounds
 from .._columns.column import Column
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 # What a field that follows another needs of it: its lengths before truncation, `(rows, axes)`, and its widths.
 Extent = tuple[Ints, Shape]
 
-_MOST_WRITERS = 32
 _CORE_DTYPES = {*CORE_CONVERTS, "float16", "complex64", "complex128"}
 
 
@@ -53,7 +53,7 @@ class Arrangement:
 
     def __init__(self, roles: Sequence[str]) -> None:
         self.roles = tuple(roles)
-        self._writers: dict[Hashable, tuple[Writer, Receivers] | None] = {}
+        self._writers: Memo[tuple[Writer, Receivers] | None] = Memo()
 
     def request(self, column: Column, ndim: int) -> Request | None:
         """The same job for the core, or None if it has no way to do it."""
@@ -77,9 +77,7 @@ class Arrangement:
         try:
             found = self._writers[key]
         except KeyError:
-            if len(self._writers) >= _MOST_WRITERS:
-                self._writers.clear()
-            found = self._writers[key] = self._make_writer(column, table, alone=False)
+            found = self._writers.keep(key, self._make_writer(column, table, alone=False))
         if found is None:
             return None
         (writer, receivers), field = found, column.field

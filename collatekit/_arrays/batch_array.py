@@ -96,6 +96,6 @@ def windows(lengths: Ints, axes: Shape, widths: Shape, left: bool) -> list[list[
 def sample_axes(axes: Shape, shape: Shape, lead: int = 1) -> Shape:
     """A sample's axes counted from 0, in a batch of this shape with `lead` axes before the sample's."""
     ndim = len(shape) - lead
-    if not all(-ndim <= axis < ndim for axis in axes):
+    if min(axes) < -ndim or max(axes) >= ndim:
         raise CollateError(f"the samples of a batch of shape {shape} have no axis {np.squeeze(axes).tolist()}.")
-    return tuple(axis % ndim for axis in axes)
+    return tuple([axis % ndim for axis in axes])

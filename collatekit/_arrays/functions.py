@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from types import NoneType
 from typing import Any, NamedTuple
 
 from .._backends import HOST, Array, library_of
 from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
+from .._base.memo import Memo
 from .._base.options import choice, integer
+from .._base.value import plain_key
 from .._columns.column import Column
 from .._columns.destination import MAX_BYTES, Destination, require_affordable
 from .._columns.field import Field, as_samples
@@ -23,8 +24,6 @@ from .joining import Joining
 from .padding import Padding
 from .stacking import Stacking
 from .width import PerAxis, Side, normalize_axes, normalize_spec
-
-_PLAIN = {int, float, bool, str, NoneType}
 
 
 class Padded(NamedTuple):
@@ -81,28 +80,18 @@ def concat(arrays: Iterable[Any], *, axis: int = 0) -> Ragged:
     return Ragged(*_joining(integer("axis", axis)).write(column_of(arrays)))
 
 
+_paddings: Memo[Padding] = Memo()
+
+
 def _padding(fill: Any, *options: Any) -> Padding:
-    """`options` are those of `normalize_spec`."""
+    """`options` are those of `normalize_spec`. Plain ones are checked only once."""
+    key = plain_key((fill, *options))
+    if padding := _paddings.get(key):
+        return padding
     spec = normalize_spec(*options)
     if not is_array(fill) or library_of(fill) is HOST:  # another library's array may carry a gradient
         fill = normalize_fill(fill)
-    return Padding(spec, fill, Padded._fields, batch_first=bool(options[-1]))
-
-
-@lru_cache(maxsize=64, typed=True)
-def _remembered_padding(signs: Hashable, fill: Any, *options: Any) -> Padding:
-    return _padding(fill, *options)
-
-
-def _plan_padding(fill: Any, *options: Any) -> Padding:
-    """Plain options are checked once. A cache would take -0.0 for 0.0 and (True,) for (1,), but their text differs."""
-    if type(fill) in _PLAIN and set(map(type, options)) <= _PLAIN:
-        return _remembered_padding(type(fill) is float and repr(fill), fill, *options)
-    options = tuple(tuple(each) if type(each) is list else each for each in options)
-    items = [item for each in options for item in (each if type(each) is tuple else (each,))]
-    if type(fill) in _PLAIN and set(map(type, items)) <= _PLAIN:
-        return _remembered_padding(repr((fill, options)), fill, *options)
-    return _padding(fill, *options)
+    return _paddings.keep(key, Padding(spec, fill, Padded._fields, batch_first=bool(options[-1])))
 
 
 @uncompiled
@@ -135,7 +124,7 @@ def pad(
         batch_first: If False, the values are `(L, B, ...)`. Mask and lengths stay batch-first.
         max_bytes: A larger batch is refused before it is allocated.
     """
-    padding = _plan_padding(fill, axis, side, length, max_length, multiple_of, buckets, truncate, batch_first)
+    padding = _padding(fill, axis, side, length, max_length, multiple_of, buckets, truncate, batch_first)
     column = column_of(arrays, kind_of_fill(padding.fill), integer("max_bytes", max_bytes, 0))
     return Padded._make(padding.write(column))
 

@@ -60,7 +60,12 @@ def holding(column: Column, cells: Array, lengths: Ints | None = None) -> Column
 
 def on_compute(column: Column) -> Column:
     """The column, to be written where it lies, so that its arrays can be worked on before they are delivered."""
-    return column if column.output is column.compute else column.replace(output=column.compute)
+    compute = column.compute
+    if column.output is compute:
+        return column
+    if column.lengths is None:
+        return column.replace(output=compute)
+    return Column(column.field, compute, compute, column.dtype, (), (), None, column.flat, column.table, column.lengths)
 
 
 def lengths_of(column: Column) -> Ints:
@@ -81,15 +86,28 @@ def cells_beside(column: Column, other: Column) -> Array:
     return with_cells(beside(column, other)).flat
 
 
+def _cells_and_fill(column: Column, fill: Any) -> Array:
+    """The column's cells, and one more that holds the fill, if there is one."""
+    compute, cells = column.compute, column.flat
+    if fill is None:
+        return cells
+    with located(column.field.path):
+        element = scalar_fill(fill, column.dtype)
+    filler = compute.adopt(np.full((1, *cells.shape[1:]), element), HOST, column.dtype)
+    return compute.concat([cells, filler])
+
+
 def pick(column: Column, index: Ints, lengths: Ints, fill: Any = None) -> Column:
     """These cells, as sequences of these lengths. With a fill, that is what the index past the end gives."""
     column = with_cells(column)
-    compute, cells = column.compute, column.flat
-    if fill is not None:
-        with located(column.field.path):
-            filler = compute.adopt(scalar_fill(fill, column.dtype), HOST, column.dtype)
-        cells = compute.concat([cells, compute.xp.broadcast_to(filler, (1, *cells.shape[1:]))])
+    compute, cells = column.compute, _cells_and_fill(column, fill)
     return holding(column, compute.take(cells, index if compute is HOST else compute.integers(index)), lengths)
+
+
+def splice(column: Column, starts: Ints, sizes: Ints, lengths: Ints, fill: Any = None) -> Column:
+    """`pick`, of whole stretches of cells."""
+    column = with_cells(column)
+    return holding(column, column.compute.take_runs(_cells_and_fill(column, fill), starts, sizes), lengths)
 
 
 def filled_like(column: Column, leader: Column, fill: Any) -> Column:

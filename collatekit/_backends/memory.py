@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import weakref
+from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -11,66 +13,84 @@ import numpy as np
 
 Buffer = np.ndarray[Any, Any]
 
-LARGE = 1 << 21  # the allocator itself recycles smaller blocks
-REUSED = LARGE
+REUSED = 1 << 18  # malloc keeps smaller blocks by itself, and may give larger ones back to the system at once
+LARGE = 1 << 21
 IDLE_CAP = 1 << 30
 ALIGNMENT = 64  # JAX takes memory with this alignment without a copy
-
-# Idle buffers by id, oldest first. Single dict operations are atomic, so there is no lock
-# that a fork, a signal or a finalizer could find held.
-_idle: dict[int, Buffer] = {}
+_MOST_SHELVES = 64
 
 allocator: ContextVar[Callable[[int], Buffer] | None] = ContextVar("allocator", default=None)
+
+
+class _Ticket(weakref.ref["_Lease"]):
+    """Carries a buffer back to its shelf when its lease ends."""
+
+    __slots__ = ("address", "buffer")
+    buffer: Buffer
+    address: int
+
+
+# A shelf has room for one idle buffer of one size, and all shelves together for IDLE_CAP. Here they are by id,
+# oldest first. Single operations on a dict or a deque are atomic, so there is no lock that a fork or a signal
+# could find held.
+_shelves: dict[int, tuple[int, deque[_Ticket]]] = {}
 
 
 class _Lease:
     """The base of an array and of all its views, so it dies only when nothing can read the buffer."""
 
-    buffer: Buffer | None = None  # if an interrupt came before __init__
+    __slots__ = ("__array_interface__", "__weakref__", "ticket")
 
-    def __init__(self, buffer: Buffer, nbytes: int) -> None:
-        address = buffer.__array_interface__["data"][0]
-        self.buffer = buffer
-        self.__array_interface__ = {
-            "data": (address + -address % ALIGNMENT, False),
-            "shape": (nbytes,),
-            "typestr": "|u1",
-            "version": 3,
-        }
-
-    def __del__(self, idle: dict[int, Buffer] = _idle, cap: int = IDLE_CAP) -> None:
-        if self.buffer is not None and self.buffer.size <= cap:
-            idle[id(self.buffer)] = self.buffer
-        for key, buffer in reversed(idle.copy().items()):
-            cap -= buffer.size
-            if cap < 0:
-                idle.pop(key, None)
+    def __init__(self, buffer: Buffer, address: int, nbytes: int, shelf: deque[_Ticket]) -> None:
+        self.__array_interface__ = {"data": (address, False), "shape": (nbytes,), "typestr": "|u1", "version": 3}
+        # No Python code runs when the lease ends, since a Ctrl-C would be lost in it.
+        ticket = _Ticket(self, shelf.append)
+        ticket.buffer, ticket.address, self.ticket = buffer, address, ticket
 
 
-def _reuse(needed: int) -> Buffer | None:
-    idle = _idle.copy()
-    for key, buffer in reversed(idle.items()):
-        if needed <= buffer.size <= needed * 3 // 2 and _idle.pop(key, None) is buffer:
-            return buffer
-    for key, buffer in idle.items():
-        if needed // 2 <= buffer.size < needed:  # outgrown: it goes before its successor comes
-            _idle.pop(key, None)
-    return None
+def _lease(nbytes: int) -> _Lease:
+    for size, shelf in reversed(_shelves.copy().values()):
+        if shelf and nbytes <= size <= nbytes * 3 // 2:
+            try:
+                ticket = shelf.pop()
+            except IndexError:  # another thread took it
+                continue
+            return _Lease(ticket.buffer, ticket.address, nbytes, shelf)
+    size, shelf = _find_shelf(nbytes)
+    buffer = np.empty(size + ALIGNMENT, np.uint8)
+    address = buffer.__array_interface__["data"][0]
+    return _Lease(buffer, address + -address % ALIGNMENT, nbytes, shelf)
 
 
-def _lease(nbytes: int) -> Buffer:
-    buffer = _reuse(nbytes + ALIGNMENT)
-    if buffer is None:
-        buffer = np.empty(nbytes + ALIGNMENT + nbytes // 16, np.uint8)
-    return np.asarray(_Lease(buffer, nbytes))
+def _find_shelf(nbytes: int) -> tuple[int, deque[_Ticket]]:
+    """The size of a new buffer, and where it will return to."""
+    for key, (size, shelf) in _shelves.copy().items():
+        if shelf and nbytes // 2 <= size < nbytes:  # outgrown: it goes before its successor comes
+            _shelves.pop(key, None)
+            shelf.clear()
+    size, shelves = nbytes + nbytes // 16, _shelves.copy().values()
+    if size + sum([each for each, _ in shelves]) > IDLE_CAP:  # huge batches that take turns can share one
+        for found in shelves:
+            if nbytes <= found[0] <= nbytes * 3 // 2:
+                return found
+    shelf = deque(maxlen=1)
+    if size + ALIGNMENT <= IDLE_CAP:
+        _shelves[id(shelf)] = (size, shelf)
+    room = IDLE_CAP
+    for at, (key, (each, _)) in enumerate(reversed(_shelves.copy().items())):
+        room -= each + ALIGNMENT
+        if room < 0 or at >= _MOST_SHELVES:
+            _shelves.pop(key, None)
+    return size, shelf
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
     """An array to be overwritten whole."""
     nbytes = math.prod(shape) * dtype.itemsize
-    if nbytes < LARGE:
+    if nbytes < REUSED:
         return np.empty(shape, dtype)
-    return (allocator.get() or _lease)(nbytes).view(dtype).reshape(shape)
+    allocate = allocator.get() if nbytes >= LARGE else None
+    return np.ndarray(shape, dtype, allocate(nbytes) if allocate else np.asarray(_lease(nbytes)))
 
 
 def release_memory() -> int:
@@ -78,4 +98,5 @@ def release_memory() -> int:
 
     At most 1 GiB is idle in a process. Batches that are still in use are not affected.
     """
-    return sum(buffer.size for key in _idle.copy() if (buffer := _idle.pop(key, None)) is not None)
+    shelves = [found[1] for key in _shelves.copy() if (found := _shelves.pop(key, None))]
+    return sum(ticket.buffer.size for shelf in shelves for ticket in shelf.copy())

@@ -9,9 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from .. import _native
 from .._base.dtypes import SMALL_FLOATS
 from .._base.errors import CollateError
-from .._base.offsets import Ints, Shape
+from .._base.offsets import Ints, Shape, runs
 from . import memory
 from .layout import Layout
 from .standard import Array, Backend
@@ -85,6 +86,18 @@ class NumPy(Backend):
 
     def slice(self, array: Array, index: tuple[Any, ...]) -> Array:
         return array[(*index, ...)]
+
+    def take_runs(self, array: Array, starts: Ints, sizes: Ints) -> Array:
+        if _native.core and self.tuned:
+            out = memory.empty((int(np.add.reduce(sizes)), *array.shape[1:]), array.dtype)
+            if _native.core.take_runs(array, starts, sizes, out):
+                return out
+        return self.take(array, runs(starts, sizes))
+
+    def with_value_at(self, array: Array, index: Ints, value: int) -> Array:
+        out = memory.empty(array.shape, array.dtype)
+        out[...], out[index] = array, value
+        return out
 
     def unstack(self, array: Array, rows: Sequence[int]) -> list[Array]:
         return [array[row, ...] for row in rows]

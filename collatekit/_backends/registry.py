@@ -47,8 +47,6 @@ def is_array_type(cls: type) -> bool:
 def library_of(array: Array) -> Backend:
     """The array's library, on that library's default device."""
     name = _library_name(type(array))
-    if name in ("numpy", "torch"):
-        return _load(name)
     return backend_named(array.__array_namespace__() if name == "standard" else name)
 
 
@@ -60,6 +58,8 @@ def place_of(array: Array) -> Backend:
 
 def backend_named(name: Any) -> Backend:
     """The library with this name or namespace, on its default device."""
+    if name in ("numpy", "torch"):
+        return _load(name)
     if name == "jax":
         forks.refuse_if_inherited("JAX")
     backend = _load(name.__name__ if isinstance(name, ModuleType) and name.__name__ in sys.modules else name)

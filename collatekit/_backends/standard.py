@@ -13,7 +13,7 @@ import numpy as np
 
 from .._base import dtypes
 from .._base.errors import CollateError
-from .._base.offsets import Ints, Shape, offsets_of
+from .._base.offsets import Ints, Shape, offsets_of, runs
 from .layout import Layout
 
 Array = Any
@@ -171,7 +171,7 @@ class Backend:
         dtype = dtype or self.default_dtype("i")
         if dtype != "int64" and array.size and not dtypes.holds_integer(dtype, int(array.max())):
             raise CollateError(f"the length or offset {array.max()} exceeds {dtype}.\nUse a smaller batch.")
-        return self.from_host(array.astype(dtype), batch_axis)
+        return self.from_host(array.astype(dtype, order="C"), batch_axis)
 
     def upload(self, parts: Sequence[Array], source: Backend, dtype: str) -> Array:
         """The elements of another backend's arrays here, one sample after another."""
@@ -258,6 +258,17 @@ class Backend:
         """`index` is an array of this backend, within range."""
         with self.scope():
             return self.xp.take(array, index, axis=axis)
+
+    def take_runs(self, array: Array, starts: Ints, sizes: Ints) -> Array:
+        """These stretches of axis 0, one after another."""
+        return self.take(array, self.integers(runs(starts, sizes)))
+
+    def with_value_at(self, array: Array, index: Ints, value: int) -> Array:
+        """A copy of an array with one axis, with this value at these places."""
+        chosen = np.zeros(array.shape, bool)
+        chosen[index] = True
+        with self.scope():
+            return self.xp.where(self.from_host(chosen), value, array)
 
     def among(self, values: Array, known: Sequence[int]) -> Array:
         """Whether each of these integers is one of a few, which are sorted."""

@@ -1,6 +1,6 @@
 """torch. Plain CPU tensors are copied by the core or by tuned primitives; all others take the standard route.
 
-`Tensor.numpy` leaves a tensor unable to be resized, so it is called only on tensors that we made.
+`Tensor.numpy` leaves a tensor unable to be resized, so it is never called on one of the user's that could be.
 """
 
 from __future__ import annotations
@@ -73,7 +73,7 @@ class Torch(Backend):
         return super().at(device)
 
     def locate(self, arrays: Sequence[Array]) -> Backend | None:
-        on_cpu = arrays[0].is_cpu and all([array.is_cpu for array in arrays])
+        on_cpu = arrays[0].is_cpu and (len(arrays) == 1 or all([array.is_cpu for array in arrays]))
         return TORCH if on_cpu else super().locate(arrays)
 
     @property
@@ -136,7 +136,9 @@ class Torch(Backend):
             return HOST.astype(self.to_host(array.float()), self.dtype_name(array.dtype))
         if not runs_eagerly():  # a transform's wrapper has no memory to view
             return np.array(array.tolist(), self.dtype_name(array.dtype)).reshape(array.shape)
-        return np.from_dlpack(array.detach().cpu().resolve_conj().resolve_neg())
+        if not array.is_cpu or not array.untyped_storage().resizable():  # then the mark changes nothing
+            return array.numpy(force=True)
+        return np.from_dlpack(array.detach().resolve_conj().resolve_neg())
 
     def move(self, array: Array, batch_axis: int | None = None) -> Array:
         if array.is_meta and self.has_values:
@@ -184,10 +186,17 @@ class Torch(Backend):
         return [entries[row] for row in rows]
 
     def unpad(self, array: Array, rows: Sequence[int], lengths: list[int], left: bool) -> list[Array]:
-        if array.requires_grad or not array.is_contiguous() or len(rows) < len(lengths):
+        if array.requires_grad or not self._are_plain([array]):
             return super().unpad(array, rows, lengths, left)
-        entries = _data_and_margins(array, lengths, left)[0]
-        return [entries[row] for row in rows]
+        # The same views as slicing gives, in half the time.
+        (row_step, *steps), start, inner = array.stride(), array.storage_offset(), tuple(array.shape)[2:]
+        view, width = array.as_strided, array.shape[1]
+        if left:
+            return [
+                view((lengths[row], *inner), steps, start + row * row_step + (width - lengths[row]) * steps[0])
+                for row in rows
+            ]
+        return [view((lengths[row], *inner), steps, start + row * row_step) for row in rows]
 
     def _are_plain(self, parts: Sequence[Array]) -> bool:
         """Whether a copy of these tensors that torch does not see loses nothing."""

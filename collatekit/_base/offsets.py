@@ -13,13 +13,20 @@ Shape = tuple[int, ...]
 def offsets_of(lengths: Ints) -> Ints:
     """Where each run starts, and then where the last ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    np.add.accumulate(lengths, out=offsets[1:])
     return offsets
 
 
 def runs(starts: Any, lengths: Ints) -> Ints:
     """`start, start + 1, ...` for each run, joined. With a start of 0 these are positions."""
     offsets = offsets_of(lengths)
-    index = np.repeat(starts - offsets[:-1], lengths)
+    index = (starts - offsets[:-1]).repeat(lengths)
     index += np.arange(offsets[-1])
     return index
+
+
+def interleaved(firsts: Any, seconds: Any) -> Ints:
+    """The first of each, then the second of each, and so on. One of the two may be a single number."""
+    both = np.empty((np.broadcast(firsts, seconds).size, 2), np.int64)
+    both[:, 0], both[:, 1] = firsts, seconds
+    return both.ravel()

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
-from types import MappingProxyType
+from collections.abc import Hashable, Mapping, Sequence
+from types import MappingProxyType, NoneType
 from typing import Any
 
 from .errors import CollateError
 
 PICKLE_FORMAT = 1
+_PLAIN = {int, float, bool, str, NoneType}
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -58,6 +59,27 @@ def arguments_of(value: Value) -> dict[str, Any]:
         for field in dataclasses.fields(value)
         if _identity(given := getattr(value, field.name)) != _identity(field.default)
     }
+
+
+def plain_key(value: Any, depth: int = 0) -> Hashable | None:
+    """A key that only the same options give, where 1 is neither True nor 1.0. None if they hold other objects."""
+    if type(value) in _PLAIN:
+        return repr(value)
+    items: Sequence[Any]
+    if depth > 4:
+        return None
+    if type(value) is dict:
+        items = [*value, *value.values()]
+    elif type(value) in (tuple, list):
+        items = value
+    elif isinstance(value, Value):
+        items = list(vars(value).values())
+    else:
+        return None
+    if set(map(type, items)) <= _PLAIN:
+        return type(value), repr(items)
+    keys = tuple([plain_key(item, depth + 1) for item in items])
+    return None if None in keys else (type(value), keys)
 
 
 def _thaw(value: Any) -> Any:

@@ -133,7 +133,7 @@ class _Siblings:
         self.members: dict[Any, Member | None] = {}
         if rules and self.container.cls in (tuple, list):
             rules = self._without_dropped(rules)
-        self.rules = rules_by_key(rules, list(self.fields))
+        self.rules = rules_by_key(rules, self.fields)
         self.added = self._find_added_keys() if self.container.is_mapping else {}
 
     def _without_dropped(self, rules: dict[Any, Any]) -> Positions:
@@ -165,7 +165,7 @@ class _Siblings:
     def view(self) -> RecordView:
         claimed = {name for keys in self.added.values() for name in keys.values()}
         members = {key: self._member(key) for key in self.fields if key not in claimed}
-        return RecordView(self.record, cast(dict[Any, Member], members))
+        return RecordView(self.record, cast("dict[Any, Member]", members))
 
     def _sibling(self, key: Any) -> FieldView:
         place = self.moved.get(key, key)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.errors import Attribute, Path, located
+from .._base.errors import Attribute, Path
 from .._views.field import StackedView
 from .._views.record import Member, take_member
 
@@ -22,8 +22,7 @@ class BatchView:
     row_mask: str | None = None  # the key that tells the filler rows
 
     def unbatch(self) -> list[Any]:
-        with located(self.root.path):
-            samples = self.root.view.samples(self.sample_rows)
+        samples = self.root.view.samples(self.sample_rows)
         for sample in samples if self.row_mask is not None else ():
             del sample[self.row_mask]
         return samples

@@ -91,6 +91,6 @@ def view_of(batch: Any, batcher: Batcher) -> BatchView:
 
 
 def _checked(like: Any) -> Mapping[Any, Any] | None:
-    if not isinstance(like, Mapping | None):
+    if like is not None and not isinstance(like, Mapping):
         raise CollateError(f"like must map each output to a field, as in {{'logits': 'input_ids'}}, but is {like!r}.")
     return like

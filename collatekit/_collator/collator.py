@@ -8,7 +8,9 @@ from types import MappingProxyType
 from typing import Any, ClassVar, Literal
 
 from .._base.errors import CollateError
+from .._base.memo import Memo
 from .._base.options import choice, integer
+from .._base.value import plain_key
 from .._batches.opening import open_batch
 from .._batches.view import BatchView
 from .._columns.destination import MAX_BYTES
@@ -84,17 +86,26 @@ class Collator(Batcher):
         return open_batch(batch, self._planner.settings, like, None if self.rows is None else self.row_mask)
 
 
+_collators: Memo[Collator] = Memo()
+
+
+def _collator(rules: Any, options: dict[str, Any]) -> Collator:
+    """One with plain options is remembered, so that its plans are too."""
+    key = plain_key((rules, options))
+    return _collators.get(key) or _collators.keep(key, Collator(rules, **options))
+
+
 def collate(samples: Iterable[Any], rules: Any = None, **options: Any) -> Any:
     """`Collator(rules, **options)(samples)`."""
-    return Collator(rules, **options)(samples)
+    return _collator(rules, options)(samples)
 
 
 def unbatch(batch: Any, rules: Any = None, *, like: Mapping[Any, Any] | None = None, **options: Any) -> list[Any]:
     """`Collator(rules, **options).unbatch(batch, like=like)`. Without rules it cuts axis 0."""
-    return Collator(rules, **options).unbatch(batch, like=like)
+    return _collator(rules, options).unbatch(batch, like=like)
 
 
 def split(batch: Any, parts: int | None = None, rules: Any = None, **options: Any) -> list[Any]:
     """`Collator(rules, ...).split(batch, parts, ...)`, with the options of both. Without rules it cuts axis 0."""
     own = {name: options.pop(name) for name in _SPLIT_OPTIONS if name in options}
-    return Collator(rules, **options).split(batch, parts, **own)
+    return _collator(rules, options).split(batch, parts, **own)

@@ -8,7 +8,9 @@ from types import NoneType
 from typing import Any, NamedTuple
 
 from .. import _native
+from .._backends import HOST
 from .._base.errors import CollateError, Path, locate
+from .._base.memo import Memo
 from .._columns.destination import Destination
 from .._columns.field import Field
 from .._native.patterns import BY_ATTRIBUTE, BY_KEY, BY_POSITION, LeafPattern, Pattern, RecordPattern
@@ -19,6 +21,7 @@ from .plan import Plan
 from .walk import NO_MASK, Leaf, Structure, Walk
 
 DECLINED: Any = object()
+_MOST_RECENT = 4
 
 Finish = Callable[[Any, Sequence[Any]], Any]  # gives the final batch, from the plan's and the samples
 
@@ -37,22 +40,56 @@ class CompiledPlan(NamedTuple):
     max_bytes: int
     copy_limit: int
 
+
+class CompiledPlans:
+    """The few that were made or needed last. Threads need no lock, since each change is one assignment."""
+
+    def __init__(self) -> None:
+        self._known: Memo[CompiledPlan | None] = Memo()
+        self._recent: Sequence[CompiledPlan] = ()
+
     def collate(self, samples: Sequence[Any]) -> Any:
-        pattern, leaves, steps, state, planned_state, build, finish, rows, bytes_left, copy_limit = self
-        fields = _native.core.match(pattern, leaves, samples, copy_limit)
-        if fields is None or (rows and len(samples) > rows) or state() != planned_state:
-            return DECLINED
-        rows = rows or len(samples)
-        results = [None]
-        for write, place, extent, path in steps:
-            try:
-                bytes_left = write(fields[place], rows, results[extent], bytes_left, results)
-            except CollateError as error:
-                locate(error, path)
-                raise
-            if bytes_left < 0:
-                return DECLINED
-        return build(results) if finish is None else finish(build(results), samples)
+        """The batch, or `DECLINED`."""
+        core = _native.core
+        for pattern, leaves, steps, state, planned_state, build, finish, rows, bytes_left, copy_limit in self._recent:
+            fields = core.match(pattern, leaves, samples, copy_limit) if core and HOST.tuned else None
+            if fields is None or (rows and len(samples) > rows) or state() != planned_state:
+                continue
+            rows = rows or len(samples)
+            results = [None]
+            for write, place, extent, path in steps:
+                try:
+                    bytes_left = write(fields[place], rows, results[extent], bytes_left, results)
+                except CollateError as error:
+                    locate(error, path)
+                    raise
+                if bytes_left < 0:
+                    break
+            else:
+                return build(results) if finish is None else finish(build(results), samples)
+        return DECLINED
+
+    def offer(
+        self,
+        structure: Hashable,
+        fields: Sequence[Field],
+        arrays: Sequence[Field],
+        make: Callable[[], CompiledPlan | None],
+    ) -> None:
+        """Try first, from now on, what `make` gives for fields like these. It is asked once for each kind of them."""
+        tables = [field.table() for field in arrays]
+        if not (_native.core and HOST.tuned and fields) or None in tables:
+            return
+        output = fields[0].destination.output()
+        if output.accelerator:
+            return
+        kinds = [table.kind for table in tables if table]
+        key = (structure, output, output.state(), *kinds, *[field.only_type() for field in fields])
+        plan = self._known.get(key, DECLINED)
+        if plan is DECLINED:
+            plan = self._known.keep(key, make())
+        if plan is not None:
+            self._recent = [plan, *[each for each in self._recent if each is not plan]][:_MOST_RECENT]
 
 
 class _Unfit(Exception):
@@ -96,9 +133,12 @@ def _pattern(node: Structure, walk: Walk, rules: dict[int, Rule], checks: list[A
         access = BY_POSITION
     else:
         raise _Unfit
-    to_dict = children if kind == "mapping" and node.cls is not dict else None
     patterns = tuple(_pattern(child, walk, rules, checks) for child in node.children)
-    return RecordPattern(access, node.cls, to_dict, node.keys, node.seen, patterns)
+    return RecordPattern(access, node.cls, opener_of(node.cls), node.keys, node.seen, patterns)
+
+
+def opener_of(cls: type) -> Callable[[Any], dict[Any, Any]] | None:
+    return children if cls is not dict and kind_of(cls) == "mapping" else None
 
 
 def _leaf_pattern(leaf: Leaf, walk: Walk, rule: Rule, checks: list[Any]) -> LeafPattern:

@@ -2,32 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence, Sized
+from collections.abc import Sequence, Sized
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .. import _native
-from .._backends import HOST, Backend
+from .._backends import Backend
 from .._base.errors import CollateError
+from .._base.memo import Memo
 from .._columns.destination import MAX_BYTES, Destination
 from .._columns.field import Field, follow_first_foreign
 from .._rules.settings import Settings
-from .compiled import DECLINED, CompiledPlan, Finish, compile_plan
+from .compiled import DECLINED, CompiledPlans, Finish, compile_plan
 from .plan import Plan
 from .walk import Record, Structure, Walk
-
-_MOST_PLANS = 32
-_MOST_RECENT = 4
 
 
 class Planner:
     """Collates by plans that it makes once for each structure of samples.
 
-    What it remembers is bounded, and holds no sample and no length. Threads need no lock: plans are immutable, each
-    change is one assignment, and the worst that a race does is make a plan twice.
-    """
+    What it remembers is bounded, and holds no sample and no length."""
 
     def __init__(
         self,
@@ -42,16 +37,13 @@ class Planner:
         self._destination = (backend, device, max_bytes)
         self._rows = rows
         self._row_mask = row_mask
-        self._plans: dict[Structure, Plan] = {}
-        self._compiled: dict[Hashable, CompiledPlan | None] = {}
-        self._recent: Sequence[CompiledPlan] = ()
+        self._plans: Memo[Plan] = Memo()
+        self._compiled = CompiledPlans()
 
     def collate(self, samples: Sequence[Any], sample_indices: Sequence[int] | None = None) -> Any:
-        if HOST.tuned and _native.core:
-            for compiled in self._recent:
-                batch = compiled.collate(samples)
-                if batch is not DECLINED:
-                    return batch
+        batch = self._compiled.collate(samples)
+        if batch is not DECLINED:
+            return batch
         destination = Destination(*self._destination)
         walk = self.start_walk()
         root = Field(samples, destination, (), sample_indices, count_rows(len(samples), self._rows))
@@ -60,8 +52,10 @@ class Planner:
         known = structure in self._plans
         plan, finish = self.plan_for(structure, walk), self.finisher(structure, destination)
         batch = plan.run(walk.fields)
-        if known and walk.memorable and HOST.tuned and _native.core:  # a structure that came twice will come again
-            self._compile(plan, walk, destination, finish)
+        if known and walk.memorable:  # a structure that came twice will come again
+            self._compiled.offer(
+                plan, walk.fields, walk.arrays, partial(compile_plan, plan, walk, destination, self._rows, finish)
+            )
         return batch if finish is None else finish(batch, samples)
 
     def start_walk(self) -> Walk:
@@ -70,7 +64,7 @@ class Planner:
     def plan_for(self, structure: Structure, walk: Walk) -> Plan:
         if not walk.memorable:
             return Plan(structure)
-        return self._plans.get(structure) or _remember(self._plans, structure, Plan(structure))
+        return self._plans.get(structure) or self._plans.keep(structure, Plan(structure))
 
     def finisher(self, structure: Structure, destination: Destination) -> Finish | None:
         """What is left to do after the plan has built the batch."""
@@ -79,26 +73,6 @@ class Planner:
         if not isinstance(structure, Record) or not structure.container.is_mapping:
             raise CollateError("rows= adds a row mask, which needs a mapping.\nMake the samples dicts.")
         return partial(add_row_mask, self._row_mask, self._rows, destination.output())
-
-    def _compile(self, plan: Plan, walk: Walk, destination: Destination, finish: Finish | None) -> None:
-        tables = [field.table() for field in walk.arrays]
-        output = destination.output()
-        if None in tables or output.accelerator:
-            return
-        kinds = tuple([table.kind for table in tables if table])
-        key = (plan, kinds, tuple([field.only_type() for field in walk.fields]), output, output.state())
-        compiled = self._compiled.get(key, DECLINED)
-        if compiled is DECLINED:
-            compiled = _remember(self._compiled, key, compile_plan(plan, walk, destination, self._rows, finish))
-        if compiled is not None:
-            self._recent = [compiled, *[each for each in self._recent if each is not compiled]][:_MOST_RECENT]
-
-
-def _remember(memory: dict[Any, Any], key: Hashable, value: Any) -> Any:
-    if len(memory) >= _MOST_PLANS:
-        memory.clear()
-    memory[key] = value
-    return value
 
 
 def count_rows(samples: int, rows: int | None) -> int:

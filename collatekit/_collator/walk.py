@@ -79,7 +79,7 @@ class Walk:
         return record._replace(cls=None) if by_items and not any(map(_is_all_arrays, self.fields[start:])) else record
 
     def record(self, field: Field, container: Container, values: ValuesByKey, lacking: Lacking, rules: Any) -> Record:
-        seen, rules = len(values), rules_by_key(rules, list(values))
+        seen, rules = len(values), rules_by_key(rules, values)
         for key, rule in rules.items():
             if key not in values:
                 if not _may_lack(rule):

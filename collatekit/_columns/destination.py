@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .._backends import HOST, Array, Backend, backend_named, library_of, place_of
+from .._backends import HOST, Backend, backend_named
 from .._base.errors import CollateError, Path, spell_rule
 
 MAX_BYTES = 16 << 30
@@ -25,13 +25,6 @@ class Destination:
         self.copy_limit = max_bytes if max_bytes > _LEAST_FOR_COPIES else _LEAST_FOR_COPIES
         self.default = self.named or HOST  # where Python numbers go
         self.spell: Callable[[Path, str], str] = spell_rule  # how errors write a rule that they suggest
-
-    def follow(self, array: Array) -> bool:
-        """Send Python numbers to where this array lies, unless another library was named."""
-        if self.named is not None and self.named.name != library_of(array).name:
-            return False
-        self.default = place_of(array)
-        return True
 
     def output(self, source: Backend | None = None) -> Backend:
         """Where the batch of arrays from `source`, or of Python numbers, belongs."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import _native
-from .._backends import HOST, library_of
+from .._backends import HOST, Backend, backend_named, library_of, place_of
 from .._base.errors import MAX_DEPTH, CollateError, Path
 from .._tree import kind_of
 from .destination import Destination
@@ -106,16 +106,18 @@ class Field:
                 fix = "Leave it out" + ("." if self.path is None else ", as skip_none=True does.")
             raise self.error(self.first_absent(), f"found None, but expected data.\n{fix}")
 
-    def foreign_array(self) -> Any:
-        """The first array of another library than NumPy, looking into lists of arrays too."""
-        if self.types <= _ON_HOST or (self.types == {list} and self.table() is not None):
+    def foreign_place(self) -> Backend | None:
+        """Where the first array of another library than NumPy lies, looking into lists of arrays too."""
+        if self.types <= _ON_HOST:
             return None
+        if table := self.table():
+            return backend_named("torch") if table.library == "torch" else None
         for value in self.present:
             depth = 0
             while type(value) in (list, tuple) and value and depth < MAX_DEPTH:
                 value, depth = value[0], depth + 1
             if kind_of(type(value)) == "array" and library_of(value) is not HOST:
-                return value
+                return place_of(value)
         return None
 
     def spend(self, nbytes: int, largest: int | None) -> None:
@@ -132,8 +134,9 @@ class Field:
 def follow_first_foreign(fields: Iterable[Field]) -> None:
     """Send Python numbers after the first of these fields that is not NumPy."""
     for field in fields:
-        array = field.foreign_array()
-        if array is not None and field.destination.follow(array):
+        place, destination = field.foreign_place(), field.destination
+        if place is not None and (destination.named is None or destination.named.name == place.name):
+            destination.default = place
             return
 
 

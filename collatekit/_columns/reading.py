@@ -37,8 +37,7 @@ def read(field: Field, dtype: str | None = None, shape: Declared | None = None, 
 
 
 def _tabled(field: Field, table: Table, dtype: str | None, shape: Declared | None) -> Column | None:
-    library, found = table.library, table.dtype
-    output = field.destination.output(None if library == "python" else backend_named(library))
+    library, found, output = table.library, table.dtype, output_of(field, table)
     if output.accelerator or (found in SMALL_FLOATS and output.name != library):
         return None
     if dtype is None and library == "python":
@@ -47,6 +46,11 @@ def _tabled(field: Field, table: Table, dtype: str | None, shape: Declared | Non
     if not core_converts(table, dtype) or (shape is not None and not _has_shape(table, shape)):
         return None
     return Column(field, HOST, output, dtype, (), (), None, None, table, None, (), shape)
+
+
+def output_of(field: Field, table: Table) -> Backend:
+    library = table.library
+    return field.destination.output(None if library == "python" else backend_named(library))
 
 
 def core_converts(table: Table, dtype: str) -> bool:

@@ -68,6 +68,9 @@ def read(values: Sequence[Any], most_bytes: int, tuples: bool, any_device: bool,
 def view(cells: np.ndarray[Any, Any], lengths: Ints, /) -> Table | None:
     """The table of sequences that lie one after another on axis 0."""
 
+def take_runs(cells: np.ndarray[Any, Any], starts: Ints, sizes: Ints, out: np.ndarray[Any, Any], /) -> bool:
+    """Fill `out` with these stretches of axis 0, one after another. False to decline."""
+
 def match(pattern: Pattern, leaves: int, samples: Sequence[Any], most_bytes: int, /) -> list[Any] | None:
     """Each leaf's table, or the tuple of its values. None unless every sample fits the pattern."""
 

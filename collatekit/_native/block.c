@@ -43,6 +43,34 @@ static Axis place_on(const Block *block, int64_t row, int at) {
   return (Axis){width, size, writer->left ? width - size : 0};
 }
 
+// Samples lie apart, so the processor cannot guess where the next one starts.
+static inline void prefetch_start(const int64_t *header) {
+  for (int line = 0; line < 4; line++) __builtin_prefetch((void *)(uintptr_t)(header[ADDRESS] + 64 * line));
+}
+
+// The common case, in which each row is one line: dense samples, padded on their first axis or on none.
+static void write_dense_values(const void *context, int64_t first, int64_t stop) {
+  const Block *block = context;
+  const Writer *writer = block->call->writer;
+  const Table *table = block->call->table;
+  const Copy copy = {table->dtype, block->output->dtype, block->output->constant};
+  int ragged = writer->ragged_count;
+  int64_t cell = product(block->shape + ragged, table->ndim - ragged), row_bytes = block->target.strides[0];
+  if (table->contiguous && !table->absent && !ragged && stop <= table->count) {  // even the rows are one line
+    int64_t count = (stop - first) * cell;
+    write_line(&copy, block->target.data + first * row_bytes, address_in(header_of(table, first)), 0, count, count);
+    return;
+  }
+  for (int64_t row = first; row < stop; row++) {
+    if (row + 1 < table->count) prefetch_start(header_of(table, row + 1));
+    Axis place = ragged ? place_on(block, row, 0) : (Axis){1, is_present(table, row)};
+    const char *source = place.size ? address_in(header_of(table, row)) : NULL;
+    if (source && ragged && writer->truncation == CUT_LEFT)
+      source += (length_of(table, row, 0) - place.size) * cell * DTYPES[copy.source].itemsize;
+    write_line(&copy, block->target.data + row * row_bytes, source, place.lead * cell, place.size * cell, place.width * cell);
+  }
+}
+
 static void write_values(const void *context, int64_t first, int64_t stop) {
   const Block *block = context;
   const Writer *writer = block->call->writer;
@@ -50,12 +78,6 @@ static void write_values(const void *context, int64_t first, int64_t stop) {
   const int64_t *strides = block->target.strides;
   const Copy copy = {table->dtype, block->output->dtype, block->output->constant};
   Axis axes[MAX_AXES];
-  if (table->contiguous && !table->absent && !writer->ragged_count && !writer->batch_axis && stop <= table->count) {
-    int64_t count = (stop - first) * product(block->shape, table->ndim);  // these rows are one line already
-    axes[0] = (Axis){count, count, 0, DTYPES[copy.source].itemsize, DTYPES[copy.target].itemsize};
-    write_box(&copy, block->target.data + first * strides[0], address_in(header_of(table, first)), axes, 1);
-    return;
-  }
   for (int64_t row = first; row < stop; row++) {
     const int64_t *header = is_present(table, row) ? header_of(table, row) : NULL;
     const char *source = header ? address_in(header) : NULL;
@@ -79,12 +101,18 @@ static void write_mask(const void *context, int64_t first, int64_t stop) {
   int count = block->call->writer->ragged_count;
   for (int64_t row = first; row < stop; row++) {
     Axis axes[MAX_AXES];
+    char *target = block->target.data + row * block->target.strides[0];
     for (int at = 0; at < count; at++) {
       axes[at] = place_on(block, row, at);
       axes[at].target_stride = block->target.strides[at + 1];
     }
+    if (count == 1 && copy.target == BOOL) {
+      memset(target, 0, axes[0].width);
+      memset(target + axes[0].lead, 1, axes[0].size);
+      continue;
+    }
     const char *source = is_present(block->call->table, row) ? block->output->constant : NULL;
-    write_box(&copy, block->target.data + row * block->target.strides[0], source, axes, count);
+    write_box(&copy, target, source, axes, count);
   }
 }
 
@@ -129,10 +157,12 @@ Status write_block(Call *call) {
   Status status = common_shape(call, block.shape);
   if (status == DONE) status = call->given == Py_None ? find_widths(&block) : follow_widths(&block);
   for (int at = 0; status == DONE && at < writer->ragged_count; at++) block.shape[writer->ragged[at].axis] = block.widths[at];
+  bool on_first_axis = writer->ragged_count == 0 || (writer->ragged_count == 1 && writer->ragged[0].axis == 0);
+  Task *values = call->table->dense && on_first_axis && !writer->batch_axis ? write_dense_values : write_values;
   for (int at = 0; status == DONE && at < writer->output_count; at++) {
     block.output = &writer->outputs[at];
     switch (block.output->role) {
-      case VALUES: status = write_array(&block, call, block.shape, call->table->ndim, writer->batch_axis, write_values); break;
+      case VALUES: status = write_array(&block, call, block.shape, call->table->ndim, writer->batch_axis, values); break;
       case MASK: status = write_array(&block, call, block.widths, writer->ragged_count, 0, write_mask); break;
       case LENGTHS:
       case EXTENT: status = write_lengths(&block, call); break;

@@ -1,5 +1,5 @@
 // Moving elements: copies with any strides and alignment, fills, conversions, and the check that precedes them.
-// Only values_within touches Python, so the rest runs without the GIL.
+// write_box does not touch Python, so it can run without the GIL.
 
 #include <math.h>
 
@@ -64,7 +64,7 @@ static void copy_strided(char *target, int64_t target_stride, const char *source
   FOR_ITEMSIZE(itemsize, COPY)
 }
 
-static void fill_line(char *restrict target, int64_t stride, const char *restrict fill, int64_t count, int itemsize) {
+static inline void fill_line(char *restrict target, int64_t stride, const char *restrict fill, int64_t count, int itemsize) {
   if (!count) return;
   int equal = 1;
   while (equal < itemsize && fill[equal] == fill[0]) equal++;
@@ -75,7 +75,7 @@ static void fill_line(char *restrict target, int64_t stride, const char *restric
   else FOR_ITEMSIZE(itemsize, FILL)
 }
 
-static void copy_line(const Copy *copy, char *target, const char *source, const Axis *axis) {
+static inline void copy_line(const Copy *copy, char *target, const char *source, const Axis *axis) {
   enum { CHUNK = 256 };
   int from = DTYPES[copy->source].itemsize, to = DTYPES[copy->target].itemsize;
   int64_t count = axis->size, source_stride = axis->source_stride, target_stride = axis->target_stride;
@@ -95,6 +95,14 @@ static void copy_line(const Copy *copy, char *target, const char *source, const 
     convert((char *)converted, (char *)gathered, chunk);
     copy_strided(target + done * target_stride, target_stride, (char *)converted, to, chunk, to);
   }
+}
+
+// A box whose source and target are both dense. The numbers count elements.
+void write_line(const Copy *copy, char *target, const char *source, int64_t lead, int64_t size, int64_t width) {
+  int from = DTYPES[copy->source].itemsize, to = DTYPES[copy->target].itemsize;
+  fill_line(target, to, copy->fill, lead, to);
+  if (size) copy_line(copy, target + lead * to, source, &(Axis){width, size, lead, from, to});
+  fill_line(target + (lead + size) * to, to, copy->fill, width - lead - size, to);
 }
 
 // Boxes
@@ -145,12 +153,33 @@ void write_box(const Copy *copy, char *target, const char *source, Axis *axes, i
   write_axes(copy, target, source, axes, merge_axes(axes, ndim));
 }
 
+// Fill `out` with these stretches of the first axis of `cells`, one after another.
+Status take_runs(PyArrayObject *cells, PyArrayObject *starts, PyArrayObject *sizes, PyArrayObject *out) {
+  int64_t count = PyArray_SIZE(sizes), room = PyArray_NBYTES(out);
+  const int64_t *firsts = integers_in((PyObject *)starts, count), *lengths = integers_in((PyObject *)sizes, count);
+  Dtype dtype = dtype_of_numpy(PyArray_DESCR(cells));
+  if (!firsts || !lengths || dtype == DTYPE_COUNT || dtype != dtype_of_numpy(PyArray_DESCR(out))) return DECLINED;
+  if (!PyArray_NDIM(cells) || !PyArray_SIZE(cells) || !PyArray_IS_C_CONTIGUOUS(cells) || !PyArray_ISCARRAY(out)) return DECLINED;
+  int64_t total = PyArray_DIM(cells, 0), cell = PyArray_NBYTES(cells) / total;
+  char *target = PyArray_DATA(out);
+  for (int64_t run = 0; run < count; run++) {
+    int64_t first = firsts[run], length = lengths[run];
+    if (!length) continue;
+    if (first < 0 || length < 0 || plus(first, length) > total || (room -= length * cell) < 0) return DECLINED;
+    memmove(target, PyArray_BYTES(cells) + first * cell, length * cell);
+    target += length * cell;
+  }
+  return room ? DECLINED : DONE;
+}
+
 // The range check
 
 // An integer that rounds to a bound as a double counts as outside, which only leaves it to Python.
 #define LINE_WITHIN(SOURCE, Source, unused)                                                        \
   case SOURCE: {                                                                                   \
-    Source least = 0, most = 0;                                                                    \
+    Source least, most;                                                                            \
+    memcpy(&least, source, sizeof least); \
+    most = least; \
     bool outside = false;                                                                          \
     for (int64_t at = 0; at < count; at++) {                                                       \
       Source value;                                                                                \

@@ -20,6 +20,10 @@
 #define Py_END_CRITICAL_SECTION() }
 #endif
 
+#ifndef __GNUC__
+#define __builtin_prefetch(address)
+#endif
+
 enum { MAX_AXES = 8, MAX_ITEMSIZE = 16 };
 
 // FAILED means that a Python exception is set.
@@ -52,7 +56,8 @@ typedef struct {
   Library library;
   Dtype dtype;
   int ndim;
-  bool contiguous;  // whether the samples lie one after another, in C order
+  bool dense;       // whether each sample is in C order with no gaps
+  bool contiguous;  // whether they also lie one after another
   Py_ssize_t count, absent;
   int64_t elements;
   int64_t headers[];
@@ -120,8 +125,10 @@ typedef struct {
 } Copy;
 
 bool can_convert(Dtype source, Dtype target);
+void write_line(const Copy *copy, char *target, const char *source, int64_t lead, int64_t size, int64_t width);
 void write_box(const Copy *copy, char *target, const char *source, Axis *axes, int ndim);
 bool values_within(const Table *table, double low, double high);
+Status take_runs(PyArrayObject *cells, PyArrayObject *starts, PyArrayObject *sizes, PyArrayObject *out);
 
 // threads.c
 

@@ -15,8 +15,12 @@ static bool may_lack(PyObject *pattern) { return !is_record(pattern) && ITEM(pat
 // `1`, `True` and `1.0` find each other in a dict, but a batch keeps the very keys of its samples.
 static bool same_key(PyObject *found, PyObject *key) {
   if (found == key) return true;
-  if (Py_TYPE(found) != Py_TYPE(key) || !(PyUnicode_CheckExact(key) || PyLong_CheckExact(key))) return false;
-  return PyObject_RichCompareBool(found, key, Py_EQ) == 1;
+  if (Py_TYPE(found) != Py_TYPE(key)) return false;
+  if (PyLong_CheckExact(key)) return PyObject_RichCompareBool(found, key, Py_EQ) == 1;
+  if (!PyUnicode_CheckExact(key)) return false;
+  Py_ssize_t length = PyUnicode_GET_LENGTH(key);
+  return PyUnicode_GET_LENGTH(found) == length && PyUnicode_KIND(found) == PyUnicode_KIND(key) &&
+         !memcmp(PyUnicode_DATA(found), PyUnicode_DATA(key), length * PyUnicode_KIND(key));
 }
 
 // `*met` counts the keys that earlier samples had. A new one must be the next, since the batch has them in that order.

@@ -50,6 +50,14 @@ static PyObject *core_view(PyObject *module, PyObject *arguments) {
   return answer(status, table);
 }
 
+static PyObject *core_take_runs(PyObject *module, PyObject *arguments) {
+  PyArrayObject *cells, *starts, *sizes, *out;
+  if (!PyArg_ParseTuple(arguments, "O!O!O!O!", &PyArray_Type, &cells, &PyArray_Type, &starts, &PyArray_Type, &sizes,
+                        &PyArray_Type, &out))
+    return NULL;
+  return PyBool_FromLong(take_runs(cells, starts, sizes, out) == DONE);
+}
+
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
     .m_name = "collatekit._native._core",
@@ -58,6 +66,7 @@ static PyModuleDef definition = {
         {"read", (PyCFunction)(void (*)(void))core_read, METH_FASTCALL},
         {"match", (PyCFunction)(void (*)(void))core_match, METH_FASTCALL},
         {"view", core_view, METH_VARARGS},
+        {"take_runs", core_take_runs, METH_VARARGS},
         {"use_torch", use_torch, METH_VARARGS},
         {NULL},
     },

@@ -87,16 +87,23 @@ static void write_values(const void *context, int64_t first, int64_t stop) {
   const Table *table = series->call->table;
   const int64_t *strides = series->target.strides + (series->call->writer->form == PACKED);
   const Copy copy = {table->dtype, series->output->dtype, series->output->constant};
+  int64_t cell = product(series->shape + 1, table->ndim - 1);
   for (const Run *run = series->runs + first; run < series->runs + stop; run++) {
     if (!run->length) continue;
     const int64_t *header = run->sample >= 0 && is_present(table, run->sample) ? header_of(table, run->sample) : NULL;
+    char *target = series->target.data + run->place * strides[series->axis];
+    if (table->dense && !series->axis) {
+      const char *source = header ? address_in(header) + run->start * cell * DTYPES[copy.source].itemsize : NULL;
+      write_line(&copy, target, source, 0, header ? run->length * cell : 0, run->length * cell);
+      continue;
+    }
     Axis axes[MAX_AXES];
     for (int axis = 0; axis < table->ndim; axis++) {
       int64_t size = axis == series->axis ? run->length : series->shape[axis];
       axes[axis] = (Axis){size, size, 0, header ? header[SHAPE + table->ndim + axis] : 0, strides[axis]};
     }
     const char *source = header ? address_in(header) + run->start * axes[series->axis].source_stride : NULL;
-    write_box(&copy, series->target.data + run->place * strides[series->axis], source, axes, table->ndim);
+    write_box(&copy, target, source, axes, table->ndim);
   }
 }
 

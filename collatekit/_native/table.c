@@ -61,7 +61,7 @@ void lay_end_to_end(Table *table, const char *start) {
     header[ADDRESS] = (intptr_t)start;
     start += nbytes;
   }
-  table->contiguous = true;
+  table->dense = table->contiguous = true;
 }
 
 static bool is_array(PyObject *value) { return PyArray_CheckExact(value) || (PyObject *)Py_TYPE(value) == memmap_type; }
@@ -111,6 +111,15 @@ static Status read_scalars(PyObject *values, PyObject *first, Table **result) {
   return DONE;
 }
 
+static bool is_dense(const Table *table, const int64_t *header) {
+  int64_t nbytes = DTYPES[table->dtype].itemsize;
+  for (int axis = table->ndim - 1; axis >= 0; axis--) {
+    if (header[SHAPE + axis] > 1 && header[SHAPE + table->ndim + axis] != nbytes) return false;
+    nbytes = times(nbytes, header[SHAPE + axis]);
+  }
+  return true;
+}
+
 // The readers leave their table in `*result` even when they give up halfway, and it is released here.
 Status read_table(PyObject *values, Reading *reading, Table **result) {
   PyObject *first = Py_None;
@@ -124,10 +133,13 @@ Status read_table(PyObject *values, Reading *reading, Table **result) {
   else status = read_numbers(values, first, reading, &table);
   if (status == DONE) {
     table->owner = Py_NewRef(values);
+    table->dense = true;
     for (Py_ssize_t sample = 0; sample < table->count; sample++) {
       const int64_t *header = header_of(table, sample);
       table->absent += header[PRESENCE] == ABSENT;
-      if (header[PRESENCE] == PRESENT) table->elements = plus(table->elements, product(header + SHAPE, table->ndim));
+      if (header[PRESENCE] != PRESENT) continue;
+      table->elements = plus(table->elements, product(header + SHAPE, table->ndim));
+      table->dense &= is_dense(table, header);
     }
     if (times(table->elements, MAX_ITEMSIZE) > reading->most_bytes) status = DECLINED;
   }

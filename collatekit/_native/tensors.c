@@ -67,15 +67,33 @@ static bool has_dtype(const TensorView *view, Dtype dtype) {
   return view->code == CODES[dtype] && view->bits == 8 * DTYPES[dtype].itemsize && view->lanes == 1;
 }
 
-// DONE if the tensor's memory is all there is to it: DLPack tells nothing of gradients or of lazy negation.
-static Status check_plain(PyObject *tensor, Dtype dtype) {
-  Status status = expect(PyObject_Vectorcall(torch.is_neg, &tensor, 1, NULL), Py_False);
-  if (status == DONE && CODES[dtype] == CODE_COMPLEX)
-    status = expect(PyObject_Vectorcall(torch.is_conj, &tensor, 1, NULL), Py_False);
-  if (status != DONE || dtype < FLOAT32) return status;
-  PyObject *wanted = Py_TYPE(torch.requires_grad)->tp_descr_get(torch.requires_grad, tensor, torch.tensor);
-  status = expect(wanted, Py_False);
-  return status == DECLINED ? expect(PyObject_CallNoArgs(torch.is_grad_enabled), Py_False) : status;
+static PyObject *is_neg(PyObject *tensor) { return PyObject_Vectorcall(torch.is_neg, &tensor, 1, NULL); }
+static PyObject *is_conj(PyObject *tensor) { return PyObject_Vectorcall(torch.is_conj, &tensor, 1, NULL); }
+static PyObject *requires_grad(PyObject *tensor) {
+  return Py_TYPE(torch.requires_grad)->tp_descr_get(torch.requires_grad, tensor, torch.tensor);
+}
+
+static inline Status check_none(PyObject *values, PyObject *ask(PyObject *tensor)) {
+  Status status = DONE;
+  for (Py_ssize_t at = 0; status == DONE && at < PyTuple_GET_SIZE(values); at++)
+    if (PyTuple_GET_ITEM(values, at) != Py_None) status = expect(ask(PyTuple_GET_ITEM(values, at)), Py_False);
+  return status;
+}
+
+// DONE if the tensors' memory is all there is to them: DLPack tells nothing of gradients or of lazy negation.
+static Status check_plain(PyObject *values, Dtype dtype) {
+  Status status = dtype < FLOAT32 ? DONE : check_none(values, requires_grad);
+  if (status == DECLINED) status = expect(PyObject_CallNoArgs(torch.is_grad_enabled), Py_False);
+  if (status == DONE && CODES[dtype] == CODE_COMPLEX) status = check_none(values, is_conj);
+  return status == DONE ? check_none(values, is_neg) : status;
+}
+
+// Most of the time goes into waiting for memory. A tensor's first member points to its sizes and strides, and if
+// that should change, this only stops helping.
+static inline void prefetch_tensor(PyObject *values, Py_ssize_t at) {
+  if (at >= PyTuple_GET_SIZE(values) || !is_tensor(PyTuple_GET_ITEM(values, at))) return;
+  uintptr_t inside = *(uintptr_t *)(PyTuple_GET_ITEM(values, at) + 1);
+  for (int line = 0; line < 3; line++) __builtin_prefetch((void *)(inside + 64 * line));
 }
 
 Status read_tensors(PyObject *values, Reading *reading, Table **result) {
@@ -85,6 +103,7 @@ Status read_tensors(PyObject *values, Reading *reading, Table **result) {
   for (Py_ssize_t sample = 0; status == DONE && sample < PyTuple_GET_SIZE(values); sample++) {
     PyObject *tensor = PyTuple_GET_ITEM(values, sample);
     TensorView view;
+    prefetch_tensor(values, sample + 4);
     if (tensor == Py_None) continue;
     if (!is_tensor(tensor)) return DECLINED;
     if (torch.exchange->view(tensor, &view)) return PyErr_Clear(), DECLINED;  // sparse, nested or quantized
@@ -104,7 +123,7 @@ Status read_tensors(PyObject *values, Reading *reading, Table **result) {
       header[SHAPE + view.ndim + axis] = times(view.strides[axis], DTYPES[table->dtype].itemsize);
     }
     if (!view.data && product(header + SHAPE, view.ndim)) return DECLINED;  // a wrapper with no memory of its own
-    status = check_plain(tensor, table->dtype);
+    if (!reading->any_device) __builtin_prefetch(address_in(header));
   }
-  return status;
+  return status == DONE ? check_plain(values, table->dtype) : status;
 }

@@ -93,27 +93,29 @@ def group(lengths: Ints, capacity: int, strategy: str, max_segments: int | None)
 
 
 def longest_first(lengths: Ints) -> Ints:
-    gaps = lengths.max() - lengths
-    return np.argsort(gaps.astype(np.min_scalar_type(gaps.max())), kind="stable")  # 16 bits sort by radix
+    longest = lengths.item(lengths.argmax())
+    return (longest - lengths).astype(np.min_scalar_type(longest)).argsort(kind="stable")  # 16 bits sort by radix
 
 
 def _best_fit(lengths: Ints, capacity: int, max_segments: int) -> Groups:
     """Planned on the histogram: rows that have had the same history are one range, and are filled at once."""
     order = longest_first(lengths)
     ordered = lengths[order]
-    firsts = np.flatnonzero(np.diff(ordered, prepend=0))
+    ends = [*((ordered[1:] != ordered[:-1]).nonzero()[0] + 1).tolist(), len(order)]  # of each length's samples
     open_rows: dict[int, list[tuple[int, int, int]]] = {}  # by free room: first row, rows, samples in each
     rooms: list[int] = []  # its keys, sorted
-    steps = []  # first row, rows, samples that each had, samples that each gets
-    total = 0
+    steps: list[int] = []  # four numbers for each: first row, rows, samples that each had, samples that each gets
+    total = placed = 0
 
     def keep(room: int, first: int, rows: int, held: int) -> None:
-        if rows and room and held < max_segments:
-            if room not in open_rows:
-                insort(rooms, room)
-            open_rows.setdefault(room, []).append((first, rows, held))
+        if room in open_rows:
+            open_rows[room].append((first, rows, held))
+        else:
+            insort(rooms, room)
+            open_rows[room] = [(first, rows, held)]
 
-    for length, left in zip(ordered[firsts].tolist(), np.diff(firsts, append=len(order)).tolist(), strict=True):
+    for end in ends:
+        length, left, placed = ordered.item(placed), end - placed, end
         while left:
             at = bisect_left(rooms, length)
             if at < len(rooms):
@@ -123,17 +125,20 @@ def _best_fit(lengths: Ints, capacity: int, max_segments: int) -> Groups:
                     del open_rows[room], rooms[at]
             else:
                 room, first, rows, held = capacity, total, left, 0
-            each = min(room // length, max_segments - held, left)
-            used = min(rows, left // each)
-            steps.append((first, used, held, each))
+            each = used = 1
+            if left > 1:
+                each = min(room // length, max_segments - held, left)
+                used = min(rows, left // each)
+            steps += (first, used, held, each)
             left -= used * each
-            if held:
-                keep(room, first + used, rows - used, held)
-            else:
+            if not held:
                 total += used
-            keep(room - each * length, first, used, held + each)
-    first_rows, counts, helds, eaches = np.array(steps, np.int64).T
-    row, had, gets = runs(first_rows, counts), np.repeat(helds, counts), np.repeat(eaches, counts)
+            elif rows > used:
+                keep(room, first + used, rows - used, held)
+            if room > each * length and held + each < max_segments:
+                keep(room - each * length, first, used, held + each)
+    first_rows, counts, helds, eaches = np.array(steps, np.int64).reshape(-1, 4).T
+    row, had, gets = runs(first_rows, counts), helds.repeat(counts), eaches.repeat(counts)
     sizes = np.bincount(row, gets, total).astype(np.int64)
     packed = np.empty_like(order)
     packed[runs(offsets_of(sizes)[row] + had, gets)] = order

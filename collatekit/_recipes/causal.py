@@ -12,10 +12,10 @@ from .._arrays.sequences import lengths_of, on_compute, with_cells
 from .._arrays.width import Width
 from .._backends import Array, Backend
 from .._base.errors import CollateError
-from .._base.offsets import runs
 from .._base.value import arguments_of
 from .._batches.packed import open_flattened, open_packed
 from .._batches.view import BatchView
+from .._collator.compiled import DECLINED, CompiledPlans
 from .._columns.field import as_samples
 from .._planning.bins import group
 from .._planning.pieces import cut_into_pieces, lay_out
@@ -23,8 +23,10 @@ from .._rules import Pad
 from .._rules.arrays import ArrayRule
 from .._rules.packed import FlattenedRule, PackedRule
 from .documents import LABEL_SOURCES, Documents
+from .fields import OwnFields
 from .text import IDS, LABELS, MASK, TextRecipe, warn_if_unscored
 from .tokens import write_all, write_rule
+from .unedited import compile_unedited
 
 POSITIONS = "position_ids"
 _PACK_MARKS = {"positions": POSITIONS, "segment_ids": "segment_ids", "sample_index": "sample_index"}
@@ -62,6 +64,7 @@ class CausalLM(TextRecipe):
     pack: int | None = None
 
     _reads = (IDS, MASK, *LABEL_SOURCES)
+    _unedited: ClassVar[CompiledPlans]
     _labels_rule: ClassVar[ArrayRule]
     _joined_rule: ClassVar[Any]  # of the ids, where they are flattened or packed
     _rules: ClassVar[dict[Any, Any]]  # of the per-token fields beside the ids, in the form that is asked for
@@ -80,20 +83,24 @@ class CausalLM(TextRecipe):
             )
         rule = self._like_ids if self.pack is None else partial(PackedRule, capacity=self.pack)
         self._set(_rules={key: rule(options) for key, options in self._per_token_options().items()})
-        self._set(_labels_rule=rule(Pad(self.ignore_index, like=IDS)))
+        self._set(_labels_rule=rule(Pad(self.ignore_index, like=IDS)), _unedited=CompiledPlans())
         if self.pack is not None:
             positions = {"first_position": self.first_position, "like_values": True}
             self._set(_joined_rule=PackedRule(Pad(self.pad_id), self.pack, _PACK_MARKS, **positions))
         elif self.flatten:
-            self._set(_joined_rule=FlattenedRule(self.seq_idx))
+            self._set(_joined_rule=FlattenedRule(self.seq_idx, self.first_position))
 
     @property
     def _joined(self) -> bool:
         return self.flatten or self.pack is not None
 
     def _collate(self, samples: Any) -> Any:
-        joined = self.flatten or self.pack is not None
-        fields = self._reader.open(as_samples(samples), None if joined else self.rows)
+        samples = as_samples(samples)
+        batch = self._unedited.collate(samples)
+        if batch is not DECLINED:
+            return batch
+        joined = self._joined
+        fields = self._reader.open(samples, None if joined else self.rows)
         documents = Documents(fields, self.ignore_index)
         documents.others = self._read_followers(fields, self._rules, documents.ids)
         if POSITIONS in documents.others and (self.position_ids or joined or self.eos_id is not None):
@@ -110,7 +117,28 @@ class CausalLM(TextRecipe):
             documents.shift(self._like_labels())
         if joined:
             return fields.with_others(self._join(documents))
-        return self._finish(self._pad(documents), fields)
+        batch = self._finish(self._pad(documents), fields)
+        self._remember_if_unedited(fields, documents)
+        return batch
+
+    def _remember_if_unedited(self, fields: OwnFields, documents: Documents) -> None:
+        """An edited column has cells, where an unedited one still has the core's table of the samples."""
+        ids = documents.ids
+        if (
+            ids.table is None
+            or documents.attention
+            or self.side == "left"
+            or self.position_ids
+            or fields.collate_others
+        ):
+            return
+        writes = {IDS: (self._ids_rules[ids.dtype], ids), LABELS: (self._labels_rule, documents.labels)}
+        writes |= {key: (self._rules[key], column) for key, column in documents.others.items()}
+        own = list(fields.own.values())
+        structure = (type(fields.samples[0]), *fields.keys)
+        self._unedited.offer(
+            structure, own, own, partial(compile_unedited, fields, writes, self.ignore_index, self.rows)
+        )
 
     def _pad(self, documents: Documents) -> dict[Any, Any]:
         ids, attention = documents.ids, documents.attention
@@ -122,7 +150,7 @@ class CausalLM(TextRecipe):
         else:
             values, mask, extent = self._pad_ids(ids, None)
             batch = {IDS: values, MASK: mask}
-        (labels,) = write_rule(self._labels_rule, documents.labels.replace(output=compute), extent)
+        (labels,) = write_rule(self._labels_rule, on_compute(documents.labels), extent)
         if self.side == "left" or attention is not None:
             labels = self._without_blind_labels(compute, labels, mask)
         warn_if_unscored(compute, labels, self.ignore_index, skip_first=not self.shift)
@@ -157,7 +185,7 @@ class CausalLM(TextRecipe):
         columns = {IDS: ids, LABELS: labels, **documents.others}
         if self.pack is None:
             batch = {key: rule.write_values(column) for key, column in columns.items()}
-            batch[POSITIONS] = ids.output.integers(runs(self.first_position, lengths)[None])
+            batch[POSITIONS] = rule.write_positions(ids)
             return batch | rule.write_marks(ids)
         if self.shift and not lengths.all():
             raise ids.field.error(int(lengths.argmin()), "the shift leaves it empty.\nLeave it out.")

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from .._arrays.batch_array import host_integers
-from .._arrays.sequences import beside, cells_beside, holding, lengths_of, on_compute, pick, with_cells
+from .._arrays.sequences import beside, cells_beside, holding, lengths_of, on_compute, pick, splice, with_cells
 from .._arrays.stacking import STACKING
 from .._backends import Array
 from .._base.errors import CollateError, located
-from .._base.offsets import Ints, offsets_of, runs
+from .._base.offsets import Ints, interleaved, offsets_of
 from .._columns.column import Column
 from .._columns.field import Field
 from .._columns.reading import read
@@ -31,20 +31,20 @@ class Documents:
         self.ignore_index = ignore_index
         self.attention = carried_attention(fields, self.ids)
         self.others: dict[Any, Column] = {}
-        sources = [key for key in LABEL_SOURCES if key in fields]
-        if len(sources) > 1:
-            raise CollateError(
-                f"{sources[0]!r} and {sources[1]!r} both say what to score.\nKeep one, and Drop() the other in rules=.",
-                sample=fields.first_with(sources[1]),
-                path=(sources[1],),
-            )
-        if sources:
-            self._read_labels(fields, sources[0])
+        if not fields.own.keys().isdisjoint(LABEL_SOURCES):
+            self._read_labels(fields)
         if self.attention is not None:
             self.attention = with_cells(self.attention)
             self._score_only(self.attention.flat)
 
-    def _read_labels(self, fields: OwnFields, key: str) -> None:
+    def _read_labels(self, fields: OwnFields) -> None:
+        key, *more = [key for key in LABEL_SOURCES if key in fields]
+        if more:
+            raise CollateError(
+                f"{key!r} and {more[0]!r} both say what to score.\nKeep one, and Drop() the other in rules=.",
+                sample=fields.first_with(more[0]),
+                path=(more[0],),
+            )
         ids, lengths = self.ids, lengths_of(self.ids)
         if key == LABELS:
             self.labels = beside(read_tokens(fields, key, ids), ids)
@@ -52,14 +52,18 @@ class Documents:
             self._score_only(cells_beside(read_tokens(fields, key, ids, kinds="biuf"), ids))
         else:
             prompts = _prompt_lengths(fields.field(key), lengths)
-            sizes = np.stack([prompts, lengths - prompts], axis=1).ravel()
-            self._score_only(ids.compute.from_host(np.repeat([False, True] * len(lengths), sizes)))
+            scored = np.array([False, True] * len(lengths)).repeat(interleaved(prompts, lengths - prompts))
+            self._score_only(ids.compute.from_host(scored))
+
+    def _label_cells(self) -> Column:
+        labels = with_cells(self.labels)
+        if self.labels is self.ids:  # so that they are joined only once
+            self.ids = labels
+        return labels
 
     def _score_only(self, scored: Array) -> None:
         """Ignore the labels where `scored` is 0 or False."""
-        labels = with_cells(self.labels)
-        if self.labels is self.ids:
-            self.ids = labels
+        labels = self._label_cells()
         compute = labels.compute
         with compute.scope():
             self.labels = holding(
@@ -81,44 +85,40 @@ class Documents:
         """Add the end token where it lacks. The other fields get their fills there."""
         ids, lengths = with_cells(self.ids), lengths_of(self.ids)
         offsets = offsets_of(lengths)
-        lacks = np.ones(len(lengths), bool)
-        ends = offsets[1:][lengths > 0] - 1
-        lacks[lengths > 0] = ids.compute.to_host(pick(ids, ends, lengths).flat) != eos_id
-        lengths = lengths + lacks
-        index = runs(offsets[:-1], lengths)
-        index[offsets_of(lengths)[1:][lacks] - 1] = offsets[-1]
+        lacks, filled = lengths == 0, lengths > 0
+        lacks[filled] = ids.compute.to_host(pick(ids, offsets[1:][filled] - 1, lengths).flat) != eos_id
+        # Each document is itself, and then one cell of fill or none.
+        edit = (interleaved(offsets[:-1], offsets[-1]), interleaved(lengths, lacks), lengths + lacks)
         same = self.labels is self.ids
-        self.ids = pick(ids, index, lengths, eos_id)
-        self.labels = self.ids if same else pick(self.labels, index, lengths, eos_id)
-        self.others = {key: pick(column, index, lengths, fills[key]) for key, column in self.others.items()}
+        self.ids = splice(ids, *edit, eos_id)
+        self.labels = self.ids if same else splice(self.labels, *edit, eos_id)
+        self.others = {key: splice(column, *edit, fills[key]) for key, column in self.others.items()}
 
     def shift(self, like_labels: Collection[Any]) -> None:
         """Inputs lose their last token and labels their first, as do the fields that are like the labels."""
         lengths = np.maximum(lengths_of(self.ids) - 1, 0)
-        inputs = runs(offsets_of(lengths_of(self.ids))[:-1], lengths)
-        self._pick(inputs, inputs + 1, lengths, like_labels)
+        starts = offsets_of(lengths_of(self.ids))[:-1]
+        self._cut(starts, starts + 1, lengths, like_labels)
 
     def truncate(self, limit: int, from_left: bool) -> None:
         lengths, offsets = np.minimum(lengths_of(self.ids), limit), offsets_of(lengths_of(self.ids))
-        index = runs(offsets[1:] - lengths if from_left else offsets[:-1], lengths)
-        self._pick(index, index, lengths, ())
+        starts = offsets[1:] - lengths if from_left else offsets[:-1]
+        self._cut(starts, starts, lengths, ())
 
-    def _pick(self, inputs: Ints, targets: Ints, lengths: Ints, like_labels: Collection[Any]) -> None:
-        ids = with_cells(self.ids)
-        self.labels = pick(ids if self.labels is self.ids else self.labels, targets, lengths)
-        self.ids = pick(ids, inputs, lengths)
-        self.attention = self.attention and pick(self.attention, inputs, lengths)
+    def _cut(self, input_starts: Ints, label_starts: Ints, lengths: Ints, like_labels: Collection[Any]) -> None:
+        ids, inputs, targets = with_cells(self.ids), (input_starts, lengths, lengths), (label_starts, lengths, lengths)
+        self.labels = splice(ids if self.labels is self.ids else self.labels, *targets)
+        self.ids = splice(ids, *inputs)
+        self.attention = self.attention and splice(self.attention, *inputs)
         self.others = {
-            key: pick(column, targets if key in like_labels else inputs, lengths) for key, column in self.others.items()
+            key: splice(each, *(targets if key in like_labels else inputs)) for key, each in self.others.items()
         }
 
     def ignore_first_labels(self) -> None:
         """The model would predict them from the document before."""
-        lengths = lengths_of(self.ids)
-        offsets = offsets_of(lengths)
-        later = np.ones(offsets[-1], bool)
-        later[offsets[:-1][lengths > 0]] = False
-        self._score_only(self.ids.compute.from_host(later))
+        labels, lengths = self._label_cells(), lengths_of(self.ids)
+        firsts = offsets_of(lengths)[:-1][lengths > 0]
+        self.labels = holding(labels, labels.compute.with_value_at(labels.flat, firsts, self.ignore_index))
 
 
 def _prompt_lengths(field: Field, lengths: Ints) -> Ints:

@@ -12,7 +12,7 @@ from .._base.errors import CollateError
 from .._base.offsets import Ints, Shape
 from .._collator.batcher import view_of
 from .._collator.collator import Collator
-from .._tree import children
+from .._tree import children, is_array
 from .._views.field import StackedView
 from .._views.padded import PaddedView
 from .._views.record import RecordView
@@ -26,6 +26,8 @@ class Extents:
         self.live = np.arange(shape[0])
         self.axes: Shape = ()
         self._real: Any = None  # on the host, with 1 on the axes that are not padded
+        if collator is None and is_array(children(batch)[key]):  # stacked, by the default collator
+            return
         if not isinstance(collator, Collator):
             if isinstance(children(batch)[key], Padded) or f"{key}_mask" in children(batch):
                 raise CollateError("it is padded, but only a Collator tells how.\nPass one as collator=.")
@@ -51,13 +53,15 @@ class Extents:
 
     def overlap(self, order: Ints, box: dict[int, tuple[int, int]], compute: Backend) -> tuple[Array, Any]:
         """Where a row takes from its partner (None for everywhere), and what share of its real data that is."""
+        if not box and self._real is None:
+            return None, np.ones(len(order))
         taken = np.ones([1] * len(self._shape), bool)
         for axis, (start, stop) in box.items():
             places = np.arange(self._shape[axis + 1]).reshape(-1, *[1] * (len(self._shape) - axis - 2))
             taken = taken & (places >= start) & (places < stop)
         if self._real is None:
             share = np.full(len(order), taken.mean() if taken.size else 0.0)
-            return compute.from_host(taken) if box else None, share
+            return compute.from_host(taken), share
         taken = taken & self._real & self._real[order]
         sample = tuple(range(1, taken.ndim))
         area = np.broadcast_to(self._real, taken.shape).sum(axis=sample)

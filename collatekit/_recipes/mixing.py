@@ -71,7 +71,7 @@ class _Mix(Random):
         try:
             padded = isinstance(fields[key], Padded)
             source = BatchArray(fields[key].values if padded else fields[key])
-            extents = Extents(collator, batch, key, keys[1], source.shape)
+            extents = Extents(self.collator, batch, key, keys[1], source.shape)
             order = np.arange(source.shape[0])
             order[extents.live] = rng.permutation(extents.live)
             mixed, kept = self._mixed(source, order, extents, float(rng.beta(self.alpha, self.alpha)), rng)
@@ -90,30 +90,34 @@ class _Mix(Random):
         if self.num_classes is None:
             lam = output.adopt(HOST.astype(kept, dtype), HOST, dtype, 0) if extents.axes else float(kept[0])
             return source.original, source.replace(source.select(order)), lam
-        compute, kind = source.compute, info(source.dtype).kind
+        compute, labels, kind = source.compute, source.array, info(source.dtype).kind
+        live = np.zeros(len(order), bool)
+        live[extents.live] = True
         if source.shape[1:] == (self.num_classes,) and kind == "f":
             soft, dtype = source.array, source.dtype
         elif kind in "iub" and len(source.shape) == 1:
-            classes = compute.astype(source.array, output.default_dtype("i"))
             if compute.has_values:
                 found = source.host()
-                for row in np.flatnonzero((found < 0) | (found >= self.num_classes)).tolist():
-                    if row in extents.live:
+                for row, label in enumerate(found.tolist()):
+                    if not 0 <= label < self.num_classes and live[row]:
                         raise CollateError(
                             f"class {found[row]}, but num_classes is {self.num_classes}.\nClasses count from 0.",
                             sample=row,
                         )
+                if not compute.accelerator and dtype in ("float32", "float64"):  # NumPy's small steps are the quickest
+                    compute, labels = HOST, found
             with compute.scope():
+                classes = compute.astype(labels, output.default_dtype("i"))
                 soft = compute.astype(classes[:, None] == compute.arange(self.num_classes), dtype)
         else:
             raise CollateError(
                 f"expected a class or {self.num_classes} floats in each sample, but the batch has {source.dtype} "
                 f"of shape {source.shape}.\nWithout num_classes, arrays of any shape are passed on."
             )
-        live = np.isin(np.arange(len(order)), extents.live)
         own, other = (compute.adopt(HOST.astype((w * live)[:, None], dtype), HOST, dtype) for w in (kept, 1 - kept))
         with compute.scope():
-            return source.replace(own * soft + other * compute.take(soft, compute.integers(order)), dtype)
+            mixed = own * soft + other * compute.take(soft, compute.integers(order))
+        return source.replace(source.compute.adopt(mixed, compute, dtype), dtype)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -143,7 +147,10 @@ class MixUp(_Mix):
             )
         compute, own = source.compute, source.array
         with compute.scope():
-            mixed = compute.astype(lam * own + (1 - lam) * source.select(order), source.dtype)
+            mixed = source.select(order)  # a copy
+            mixed *= 1 - lam
+            mixed += lam * own
+            mixed = compute.astype(mixed, source.dtype)
             shared, share = extents.overlap(order, {}, compute)
             return mixed if shared is None else compute.xp.where(shared, mixed, own), 1 - (1 - lam) * share
 

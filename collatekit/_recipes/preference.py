@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from .._arrays.padding import require_truncate
-from .._arrays.sequences import cells_beside, holding, lengths_of, on_compute, pick, with_cells
+from .._arrays.sequences import cells_beside, holding, lengths_of, on_compute, with_cells
 from .._base.errors import CollateError
-from .._base.offsets import offsets_of, runs
+from .._base.offsets import interleaved, offsets_of
 from .._batches.packed import open_pairs
 from .._batches.view import BatchView
+from .._columns.column import Column
 from .._columns.field import as_samples
 from .text import IDS, MASK, ROW_MASK, TextRecipe, warn_if_unscored
 from .tokens import read_tokens, write_rule
@@ -52,13 +53,18 @@ class Preference(TextRecipe):
         for column, own in zip((chosen, rejected), lengths[1:], strict=True):  # an overlong row's error names its field
             require_truncate(column.field, lengths[0] + own, self._ids_rules["int64"].spec.widths[0], self.truncate)
         # Each row is two runs of the joined fields: its prompt's, then its completion's.
-        starts, two_runs = offsets_of(lengths.ravel())[:-1].reshape(3, rows), np.array([[0, 1], [0, 2]])
-        sizes = lengths[two_runs].transpose(0, 2, 1).reshape(-1, 2)
-        index = runs(starts[two_runs].transpose(0, 2, 1).ravel(), sizes.ravel())
+        starts = offsets_of(lengths.ravel())
+        prompt_starts, prompts, completions = (
+            np.concatenate([starts[:rows]] * 2),
+            np.concatenate([lengths[0]] * 2),
+            lengths[1:].ravel(),
+        )
+        sizes = interleaved(prompts, completions)
         joined = compute.concat([prompt.flat, cells_beside(chosen, prompt), cells_beside(rejected, prompt)])
-        field = prompt.field.with_values([None] * (2 * rows), [*range(rows)] * 2)
-        ids = pick(holding(prompt, joined).replace(field=field), index, sizes.sum(axis=1))
-        completion = holding(ids, compute.integers(index >= starts[1, 0], None, ids.dtype))
+        field = prompt.field.with_values([0] * (2 * rows), [*range(rows)] * 2)  # a row's error names its pair
+        ids = Column(field, compute, prompt.output, prompt.dtype, flat=joined, lengths=prompts + completions)
+        ids = holding(ids, compute.take_runs(joined, interleaved(prompt_starts, starts[rows:-1]), sizes))
+        completion = holding(ids, compute.from_host(np.array([0, 1] * (2 * rows), ids.dtype).repeat(sizes)))
         values, mask, extent = self._pad_ids(ids, None)
         (scored,) = write_rule(self._mask_rule, on_compute(completion), extent)
         warn_if_unscored(compute, scored, 0)

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import sys
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from .._arrays.arrangement import Extent
 from .._arrays.batch_array import ALL
 from .._arrays.sequences import beside, filled_like
 from .._backends import HOST, Array, Backend
-from .._base.dtypes import info
 from .._base.errors import CollateError
 from .._base.options import integer
 from .._batches.opening import open_batch
@@ -31,6 +29,9 @@ from .._rules.protocol import Place
 from .._rules.settings import Settings, as_rules, freeze_rules
 from .fields import OwnFields, SampleReader
 from .tokens import read_per_token, read_tokens, write_rule
+
+if TYPE_CHECKING:
+    from .._native._core import Table
 
 IDS, MASK, LABELS, ROW_MASK = "input_ids", "attention_mask", "labels", "row_mask"
 
@@ -94,7 +95,7 @@ class TextRecipe(WidthOptions, Batcher):
         """The other per-token fields. Those like the labels follow `labels`, where these have their own length."""
         columns = {}
         for key, rule in rules.items():
-            if key in fields or key in self._followers:
+            if key in fields.own or key in self._followers:
                 leader = labels if labels is not None and rule.options.like == LABELS else ids
                 columns[key] = filled_like(read_per_token(fields, key, rule, leader), leader, rule.fill)
         return columns
@@ -104,11 +105,16 @@ class TextRecipe(WidthOptions, Batcher):
 
     def _pad_ids(self, ids: Column, attention: Column | None) -> tuple[Array, Array, Extent]:
         """The ids, their mask and their extent. The mask is the tokenizer's, if the samples carry that."""
-        values, mask, extent = write_rule(self._ids_rules[ids.dtype], ids)
-        if attention is not None:
-            ids.field.destination.bytes_left += math.prod(mask.shape) * info(ids.dtype).itemsize
+        if attention is None:
+            values, mask, extent = write_rule(self._ids_rules[ids.dtype], ids)
+        else:
+            values, extent = write_rule(self._unmasked_ids_rule, ids)
             (mask,) = write_rule(self._mask_rule, attention.replace(output=ids.output), extent)
         return values, mask, extent
+
+    @cached_property
+    def _unmasked_ids_rule(self) -> PadRule:
+        return self._ids_rules["int64"].placed(Place(carried=True))
 
     @cached_property
     def _mask_rule(self) -> PadRule:
@@ -146,23 +152,34 @@ def following(options: Pad, leader: PadRule) -> PadRule:
 
 
 def carried_attention(fields: OwnFields, ids: Column) -> Column | None:
-    """The tokenizer's mask beside the ids, if the samples have one."""
-    return beside(read_tokens(fields, MASK, ids, kinds="biuf"), ids) if MASK in fields else None
+    """The tokenizer's mask beside the ids. None if the samples have none, or one that holds only ones."""
+    if MASK not in fields.own:
+        return None
+    mask = read_tokens(fields, MASK, ids, kinds="biuf")
+    return None if mask.table and is_all_ones(mask.table) else beside(mask, ids)
 
 
-def warn_if_unscored(compute: Backend, labels: Array, ignore_index: int, skip_first: bool = False) -> None:
+def is_all_ones(table: Table) -> bool:
+    return table.within(0, 2)
+
+
+def has_scored_label(compute: Backend, labels: Array, ignore_index: int, skip_first: bool) -> bool:
     """`labels` has the tokens on its last axis. The first is not scored where the model shifts."""
-    # Two places settle it for nearly every batch.
-    in_view = compute is HOST and labels.size and labels.shape[-1] > skip_first
-    if in_view and (labels.item(int(skip_first)) != ignore_index or labels.item(-1) != ignore_index):
-        return
-    if compute.accelerator or not compute.can_read(labels):
-        return
+    if compute is HOST and labels.size and labels.shape[-1] > skip_first and labels.item(+skip_first) != ignore_index:
+        return True  # without a prompt, the first label settles it
     if skip_first:
         labels = compute.slice(labels, (ALL, slice(min(1, labels.shape[1]), labels.shape[1])))
     with compute.scope():
-        if compute.xp.any(labels != ignore_index):
-            return
+        return bool(compute.xp.count_nonzero(labels != ignore_index))
+
+
+def warn_if_unscored(compute: Backend, labels: Array, ignore_index: int, skip_first: bool = False) -> None:
+    if (
+        compute.accelerator
+        or not compute.can_read(labels)
+        or has_scored_label(compute, labels, ignore_index, skip_first)
+    ):
+        return
     frame, level = sys._getframe(), 1  # noqa: SLF001  Python 3.12's skip_file_prefixes would do this.
     while frame.f_back and frame.f_globals["__name__"].startswith("collatekit."):
         frame, level = frame.f_back, level + 1

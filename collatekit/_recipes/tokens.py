@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._arrays.sequences import as_sequences, lengths_of
+from .._backends import HOST
 from .._base.dtypes import info
 from .._base.errors import CollateError, locate, located
 from .._columns.column import Column
 from .._columns.destination import Destination
 from .._columns.field import Field
-from .._columns.reading import core_converts, read, with_arrays
+from .._columns.reading import core_converts, output_of, read, read_arrays
 from .._rules.arrays import ArrayRule
 from .fields import OwnFields
 
@@ -19,22 +20,40 @@ from .fields import OwnFields
 def read_tokens(fields: OwnFields, key: Any, leader: Column | None = None, kinds: str = "iu") -> Column:
     """A field of token ids or flags, in the default integer dtype. It must have the leader's lengths."""
     field = fields.field(key)
-    if str in field.types:
-        row = list(map(type, field.values)).index(str)
-        raise field.error(row, "found text, but expected token ids.\nTokenize it first.")
     try:
-        column = read(field)
-        if info(column.dtype).kind not in kinds:
-            raise field.error(_first_not_integer(field), f"expected integers, but found {column.dtype}.")
-        table, dtype = column.table, column.output.default_dtype("i")
-        if table is None or table.ndim != 1 or not core_converts(table, dtype):
-            column = _one_axis(with_arrays(column)).converted(dtype)
-        elif dtype != column.dtype:
-            column = column.replace(dtype=dtype)
-        return _in_step(column, leader)
+        column = _tokens_by_core(field, kinds) or as_sequences(_tokens(field, kinds))
+        return column if leader is None else _in_step(column, leader)
     except CollateError as error:
         locate(error, field.path)
         raise
+
+
+def _tokens_by_core(field: Field, kinds: str) -> Column | None:
+    table = field.table()
+    if table is None or table.ndim != 1 or info(table.dtype).kind not in kinds:
+        return None
+    output = output_of(field, table)
+    dtype = output.default_dtype("i")
+    if output.accelerator or not core_converts(table, dtype):
+        return None
+    return Column(field, HOST, output, dtype, (), (), None, None, table, table.lengths())
+
+
+def _tokens(field: Field, kinds: str) -> Column:
+    if str in field.types:
+        row = list(map(type, field.values)).index(str)
+        raise field.error(row, "found text, but expected token ids.\nTokenize it first.")
+    column = read_arrays(field)
+    if info(column.dtype).kind not in kinds:
+        raise field.error(_first_not_integer(field), f"expected integers, but found {column.dtype}.")
+    if set(map(len, column.shapes)) - {1}:
+        odd = next(at for at, shape in enumerate(column.shapes) if len(shape) != 1)
+        raise field.error(
+            column.rows[odd],
+            f"shape {tuple(column.shapes[odd])}, but expected one sequence of tokens.\n"
+            "If a tokenizer added a batch axis, take [0].",
+        )
+    return column.converted(column.output.default_dtype("i"))
 
 
 def read_per_token(fields: OwnFields, key: Any, rule: ArrayRule, leader: Column | None = None) -> Column:
@@ -48,17 +67,6 @@ def _in_step(column: Column, leader: Column | None) -> Column:
     if leader is not None:
         assert leader.field.path
         column.require_lengths(lengths_of(column), lengths_of(leader), repr(leader.field.path[0]))
-    return column
-
-
-def _one_axis(column: Column) -> Column:
-    for row, shape in zip(column.rows, column.shapes, strict=True):
-        if len(shape) != 1:
-            raise column.field.error(
-                row,
-                f"shape {tuple(shape)}, but expected one sequence of tokens.\n"
-                "If a tokenizer added a batch axis, take [0].",
-            )
     return column
 
 

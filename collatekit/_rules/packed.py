@@ -11,7 +11,7 @@ from .._arrays.batch_array import BatchArray, host_integers
 from .._arrays.fill import is_scalar
 from .._arrays.packing import Packing
 from .._arrays.sequences import lengths_of, with_cells
-from .._backends import Array
+from .._backends import HOST, Array
 from .._base.errors import CollateError
 from .._base.value import arguments_of
 from .._columns.column import Column
@@ -44,8 +44,9 @@ class PackedRule(ArrayRule):
 class FlattenedRule(Rule):
     """Joins a column of sequences into one row, and adds where each ends."""
 
-    def __init__(self, seq_idx: bool) -> None:
+    def __init__(self, seq_idx: bool, first_position: int) -> None:
         super().__init__(None)
+        self.first_position = first_position
         self.seq_idx = seq_idx
         self.roles = ("values", *FLAT_MARKS, *(["seq_idx"] if seq_idx else []))
 
@@ -55,6 +56,12 @@ class FlattenedRule(Rule):
     def write_values(self, column: Column) -> Array:
         column = with_cells(column)
         return column.deliver(column.flat[None, ...], None)
+
+    def write_positions(self, column: Column) -> Array:
+        lengths = lengths_of(column)
+        longest = np.arange(self.first_position, self.first_position + lengths.max())
+        positions = HOST.take_runs(longest, np.zeros_like(lengths), lengths)[None]
+        return column.output.from_host(positions) if column.dtype == "int64" else column.output.integers(positions)
 
     def write_marks(self, column: Column) -> dict[str, Any]:
         return document_marks(lengths_of(column), column.output, self.seq_idx)

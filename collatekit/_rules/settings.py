@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import Any
 
@@ -71,8 +71,9 @@ class Positions(dict[int, Any]):
     """Rules that were given as a tuple."""
 
 
-def rules_by_key(rules: Any, keys: list[Any]) -> dict[Any, Any]:
+def rules_by_key(rules: Any, fields: Collection[Any]) -> dict[Any, Any]:
     """A container's rules by its own keys. A tuple of rules also serves a named tuple."""
     if isinstance(rules, Positions):
+        keys = list(fields)
         return {keys[at] if at < len(keys) else at: rule for at, rule in rules.items()}
     return rules or {}

@@ -30,6 +30,7 @@ class PaddedView(FieldView):
     ) -> None:
         """`known_lengths` are for a field whose batch has neither lengths nor a mask."""
         self.known_lengths = known_lengths
+        self._plain: Ints | None = None  # the lengths, if they are all that the mask says
         self.values = BatchArray(value)
         self.spec: PadSpec = spec if leader is None else leader.spec
         self.batch_first, self.nested, self.leader = batch_first, nested, leader
@@ -39,8 +40,8 @@ class PaddedView(FieldView):
             shape = (shape[1], shape[0], *shape[2:])
         self.lead = shape[: 1 + nested]
         self.count = shape[0]
-        self.widths = tuple(shape[len(self.lead) + axis] for axis in self.axes)
-        self.extras = row_extras(extras, self.count)
+        self.widths = tuple([shape[1 + nested + axis] for axis in self.axes])
+        self.extras = row_extras(extras, self.count) if extras else {}
         if "mask" in extras and self.extras["mask"].shape != (*self.lead, *self.widths):
             raise CollateError(f"it has shape {self.values.shape}, but its mask has {self.extras['mask'].shape}.")
         self.follower_lengths: list[Ints] = []  # their own lengths, which a trimmed part must hold too
@@ -49,26 +50,21 @@ class PaddedView(FieldView):
         if leader is not None and self.overhang and any(np.less(self.widths, leader.widths)):
             raise CollateError(f"its width {self.widths} is less than the {leader.widths} of the field it is like.")
 
-    @cached_property
     def _mask(self) -> np.ndarray[Any, Any]:
         mask = self.extras["mask"].host()
         return mask if mask.dtype == bool else mask != 0
 
-    @cached_property
-    def _plain_lengths(self) -> Ints | None:
+    def _plain_lengths(self, mask: np.ndarray[Any, Any]) -> Ints | None:
         """The lengths that the mask tells, if it is the usual one: on one axis, and with no hole."""
-        mask = self._mask
         if mask.ndim != 2 or not mask.size:
             return None
-        if self.spec.left:
-            lengths = (mask.shape[1] - mask.argmax(axis=1)) * mask[:, -1]
-        else:
-            lengths = mask.argmin(axis=1)
-            lengths[(lengths == 0) & mask[:, 0]] = mask.shape[1]
-        # On the left these are the most True that a row can hold, and on the right the fewest.
-        if self.spec.left and mask[~mask[:, -1]].any():
-            return None
-        return lengths[:, None] if np.count_nonzero(mask) == sum(lengths.tolist()) else None
+        # Each row has at least the True before its first False, so it has no others if the counts agree.
+        mask = mask[:, ::-1] if self.spec.left else mask
+        lengths = mask.argmin(axis=1, keepdims=True)
+        for row, length in enumerate(lengths.ravel().tolist()):
+            if not length and mask[row, 0]:
+                lengths[row] = mask.shape[1]
+        return lengths if np.count_nonzero(mask) == sum(lengths.ravel().tolist()) else None
 
     @cached_property
     def lengths(self) -> Ints | None:
@@ -83,12 +79,11 @@ class PaddedView(FieldView):
         led = None if self.leader is None else self.leader.lengths
         if "mask" not in self.extras:
             return led
-        own = self._plain_lengths
+        mask = self._mask()
+        own = self._plain = self._plain_lengths(mask)
         if own is None:
-            padded = range(len(self.lead), self._mask.ndim)
-            used: list[Array] = [
-                self._mask.any(axis=tuple(other for other in padded if other != axis)) for axis in padded
-            ]
+            padded = range(len(self.lead), mask.ndim)
+            used: list[Array] = [mask.any(axis=tuple(other for other in padded if other != axis)) for axis in padded]
             own = np.stack([last_true(each[..., ::-1] if self.spec.left else each) for each in used], axis=-1)
         return own if led is None else np.maximum(own, led)
 
@@ -127,7 +122,7 @@ class PaddedView(FieldView):
         if "mask" not in self.extras or self.lengths is None:
             return {}
         mask = self.extras["mask"]
-        if mask.dtype == "bool" and self.lengths is self._plain_lengths:
+        if mask.dtype == "bool" and self.lengths is self._plain:
             return {}
         ones = mask.host() == 1  # a carried mask may also hold weights
         ones_in_row = ones.sum(axis=tuple(range(1, ones.ndim)))
@@ -138,7 +133,7 @@ class PaddedView(FieldView):
 
     def valid_mask(self) -> Array:
         if "mask" in self.extras:
-            return self._mask
+            return self._mask()
         if self.lengths is None or self.overhang:
             return None
         self._windows(self.lengths, self.axes)

@@ -18,11 +18,10 @@ def worker_info() -> Any:
 
 def hand_over(collate: Callable[[Any], Any], samples: Any) -> Any:
     """`collate(samples)`. In a worker, it is built and wrapped so that it reaches the main process cheaply."""
-    if "torch" not in sys.modules:
-        return collate(samples)
-    if is_compiling():
+    modules = sys.modules
+    if "torch._dynamo" in modules and is_compiling():
         return run_uncompiled(hand_over, collate, samples)
-    if sys.platform != "linux" or worker_info() is None or memory.allocator.get() is not None:
+    if "torch.utils.data" not in modules or worker_info() is None or sys.platform != "linux" or memory.allocator.get():
         return collate(samples)
     from .blocks import BatchAllocator
     from .parcel import wrap
