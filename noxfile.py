@@ -14,15 +14,26 @@ TESTING = ["pytest", "pytest-xdist", "hypothesis"]
 ARRAYS = [TORCH, "jax", "array-api-strict"]
 
 
-def test(session, covered, *packages, paths=()):
+def test(session, covered, *packages, paths=(), ways=("1",)):
+    """`ways` are the values of COLLATEKIT_NATIVE to run with. With 1, the tests fail if the core was not built."""
     session.install(*TESTING, *packages, "-e", ".")
-    session.run("pytest", "-q", "-n", "auto", "--with", covered, *paths, *session.posargs)
+    for native in ways:
+        arguments = ["-q", "-n", "auto", "--with", covered, *paths, *session.posargs]
+        session.run("pytest", *arguments, env={"COLLATEKIT_NATIVE": native})
+
+
+def work_in_a_copy(session):
+    """For a build that must not replace the checkout's."""
+    folder = Path(session.create_tmp()).resolve() / "copy"
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(".", folder, ignore=shutil.ignore_patterns(".*", "*.so", "build", "site"))
+    session.chdir(folder)
 
 
 @nox.session(tags=["tests"])
 def numpy(session):
-    """NumPy alone, with no framework installed."""
-    test(session, "numpy")
+    """NumPy alone, with no framework installed: with the compiled core and without."""
+    test(session, "numpy", ways=("1", "0"))
 
 
 @nox.session(tags=["tests"])
@@ -39,8 +50,8 @@ def strict(session):
 
 @nox.session(tags=["tests"])
 def torch(session):
-    """torch on the CPU, with real DataLoaders."""
-    test(session, "torch", TORCH)
+    """torch on the CPU, with real DataLoaders: with the compiled core and without."""
+    test(session, "torch", TORCH, ways=("1", "0"))
 
 
 @nox.session(tags=["tests"])
@@ -69,29 +80,64 @@ def pipelines(session):
     test(session, "numpy,torch,jax,strict,models,pipelines", *ARRAYS, *packages, paths=paths)
 
 
+@nox.session(tags=["tests"], venv_backend="micromamba", python="3.14")
+def free_threaded(session):
+    """conda-forge's Python without the GIL. It needs micromamba."""
+    session.conda_install("python-freethreading", channel="conda-forge")
+    test(session, "numpy")
+
+
 @nox.session(tags=["tests"])
 def package(session):
-    """The quickstart outside the checkout, from a built wheel and from a git URL."""
+    """The quickstart outside the checkout: from a clone, an sdist, a wheel and a git URL, and with no compiler."""
     root, folder = Path.cwd(), Path(session.create_tmp()).resolve()
     session.install("build")
+    work_in_a_copy(session)
     session.run("python", "-m", "build", "--outdir", folder)
     shutil.copy("docs/examples/quickstart.py", folder)
     session.chdir(folder)
-    for source in (next(folder.glob("*-none-any.whl")), f"git+{root.as_uri()}"):
-        session.install("--force-reinstall", str(source))
+    sdist = next(folder.glob("*.tar.gz"))
+    sources = [folder / "copy", sdist, next(folder.glob("*.whl")), f"git+{root.as_uri()}"]
+    for source, compiler in [*[(source, {}) for source in sources], (sdist, {"CC": "/no/compiler"})]:
+        session.run("pip", "uninstall", "-qy", "collatekit")
+        session.install("--no-cache-dir", str(source), env=compiler)
         session.run("python", "quickstart.py")
+        report = session.run("python", "-m", "collatekit", silent=True)
+        if ("compiled core: in use" in report) == bool(compiler):
+            session.error(f"from {source}:\n{report}")
 
 
 @nox.session
 def fuzz(session):
-    """100,000 drawn cases on each route, against the oracle."""
-    paths = ["--cases", "100000", "-k", "oracle", "tests/test_fuzz.py", "tests/with_jax"]
-    test(session, "numpy,torch,jax,strict", *ARRAYS, paths=paths)
+    """100,000 drawn cases on each route against the oracle, and as many calls with the core and without."""
+    paths = ["tests/test_fuzz.py", "tests/with_jax", "tests/core", "tests/test_plans.py"]
+    chosen = ["--cases", "100000", "-k", "oracle or drawn_calls or fresh"]
+    test(session, "numpy,torch,jax,strict", *ARRAYS, paths=[*chosen, *paths])
+
+
+@nox.session
+def sanitizers(session):
+    """The NumPy and torch tests and a long fuzz run, with the core built under ASan and UBSan. It needs gcc."""
+    work_in_a_copy(session)
+    flags = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -fno-wrapv -g"
+    session.install(*TESTING, TORCH, "-e", ".", env={"CFLAGS": flags})
+    runtimes = [
+        session.run("gcc", f"-print-file-name={name}.so", external=True, silent=True)
+        for name in ("libasan", "libstdc++")
+    ]
+    env = {
+        "LD_PRELOAD": " ".join(path.strip() for path in runtimes),
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",  # Python frees little at exit; a test counts leaks
+        "PYTHONMALLOC": "malloc",
+    }
+    chosen = ["-k", "not cap_on_memory", "--cases", "10000"]  # ASan reserves more address space than that cap
+    session.run("pytest", "-q", "-n", "auto", "--with", "numpy,torch", *chosen, *session.posargs, env=env)
 
 
 @nox.session(venv_backend="none")
 def gpu(session):
     """The whole suite on a GPU, with the torch, JAX, CuPy, pytest and hypothesis that are installed."""
+    session.run("python", "setup.py", "build_ext", "--inplace")
     path = os.pathsep.join(filter(None, [str(Path.cwd()), os.environ.get("PYTHONPATH")]))
     for enabled in ("0", "1"):
         arguments = ["-m", "pytest", "-q", "--with", "cuda,cupy,jax_gpu", *session.posargs]

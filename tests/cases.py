@@ -281,6 +281,8 @@ def check(case):
         raise
     assert not case.refused
     assert_matches(lib, batch, case.batch)
+    collator(case.samples)  # the second call compiles the plan, if the core is in use
+    assert_matches(lib, collator(case.samples), case.batch)
     assert_matches(lib, collator.unbatch(batch), case.back)
     rows = rng.sample(range(case.total), case.total)
     cut = rng.randint(1, case.total)

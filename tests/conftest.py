@@ -5,6 +5,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from collatekit import _native
 from tests.examples import EXAMPLES
 from tests.libraries import ROUTES, Library, library_of
 
@@ -27,6 +28,13 @@ def pytest_addoption(parser):
     parser.addoption("--cases", type=int, default=400, help="how many drawn cases test_fuzz runs on each route")
 
 
+def pytest_configure(config):
+    if os.environ.get("COLLATEKIT_NATIVE") != "0" and _native.core is None:
+        raise pytest.UsageError(
+            f"the compiled core is missing: {_native.absence}\nCOLLATEKIT_NATIVE=0 tests without it."
+        )
+
+
 def covered(config):
     names = config.getoption("covered").split(",")
     if unknown := set(names) - {*ROUTES, "models", "pipelines"}:
@@ -42,6 +50,8 @@ def routes_in(folder, config):
 
 def pytest_ignore_collect(collection_path, config):
     name = collection_path.name
+    if name == "core" and _native.core is None:
+        return True
     if name.startswith("any_") and not routes_in(name, config):
         return True
     return (name.startswith("with_") and name.removeprefix("with_") not in covered(config)) or None
@@ -72,3 +82,9 @@ def lib(request):
 def other(request):
     """A second library, to convert to."""
     return Library(request.param)
+
+
+@pytest.fixture
+def backends(request):
+    """The libraries that drawn calls may use, by the names that `backend=` takes."""
+    return ["numpy", *(name for name in ("torch", "jax") if name in covered(request.config))]

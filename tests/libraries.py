@@ -11,6 +11,7 @@ from tests import host_kernel, scopes
 
 # "portable" is the standard route. "accelerated" builds indices and masks in the library, as on a GPU.
 # "kernel" does too, and pads with the CUDA kernel's source compiled for the CPU.
+# The plain routes use the compiled core, unless COLLATEKIT_NATIVE=0.
 ROUTES = {
     "numpy": ["numpy", "numpy:portable"],
     "torch": ["torch", "torch:portable", "torch:accelerated"],
@@ -65,6 +66,17 @@ class Library:
             with self.module.enable_x64(True) if self.mode == "x64" else contextlib.nullcontext():
                 yield self
 
+    @contextlib.contextmanager
+    def wide_defaults(self, wide):
+        """Python numbers get 64 bits, or 32, in a library that has a setting for it."""
+        with contextlib.ExitStack() as stack:
+            if self.name == "jax":
+                stack.enter_context(self.module.enable_x64(wide))
+            if self.name == "torch":
+                stack.callback(self.module.set_default_dtype, self.module.get_default_dtype())
+                self.module.set_default_dtype(self.module.float64 if wide else self.module.float32)
+            yield
+
     def dtype(self, name):
         """What data of this dtype is here."""
         narrow = self.name == "jax" and not self.module.config.jax_enable_x64
@@ -76,7 +88,9 @@ class Library:
 
     @property
     def float(self):
-        return "float32" if self.name == "torch" else self.dtype("float64")
+        if self.name == "torch":
+            return str(self.module.get_default_dtype()).removeprefix("torch.")
+        return self.dtype("float64")
 
     def __call__(self, data, dtype=None):
         array = np.array(data, dtype)

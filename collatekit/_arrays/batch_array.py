@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import HOST, Array, Backend, place_of
+from .._backends import Array, place_of
 from .._base.errors import CollateError
 from .._base.offsets import Ints, Shape
 from .._tree import is_array
@@ -19,13 +19,11 @@ class BatchArray:
     """Cuts happen where they are cheap (for JAX, on a host view), and the pieces go back to the array's place."""
 
     def __init__(self, array: Array) -> None:
+        if not is_array(array):
+            raise CollateError(f"found {type(array).__name__}, but expected an array.")
         self.original = self.array = array
-        self.output: Backend = HOST
-        self.compute: Backend = HOST
-        if type(array) is not np.ndarray or array.dtype.kind not in "biufc" or not array.dtype.isnative:
-            if not is_array(array):
-                raise CollateError(f"found {type(array).__name__}, but expected an array.")
-            self.output = place_of(array)
+        self.output = self.compute = place_of(array)
+        if not (type(array) is np.ndarray and array.dtype.isnative):
             self.compute, (self.array,) = self.output.lower([array])
         self.shape: Shape = tuple(array.shape)
         self.dtype = self.compute.dtype_name(self.array.dtype)

@@ -109,7 +109,9 @@ class Padding(Arrangement):
                 layout = (*lead, len(axes)) if spec.several else lead
                 made = masked and written.lengths is not None
                 arrays.append(
-                    output.reshape(written.lengths, layout) if made else output.integers(kept.reshape(layout), 0)
+                    output.standalone(output.reshape(written.lengths, layout))
+                    if made
+                    else output.integers(kept.reshape(layout), 0)
                 )
             else:
                 arrays.append((full, widths))
@@ -147,7 +149,8 @@ def _deliver_mask(output: Backend, mask: Array, shape: Shape, dtype: str) -> Arr
     builder = output.builder
     if len(shape) != mask.ndim:
         mask = builder.reshape(mask, shape)
-    return output.adopt(mask if dtype == "bool" else builder.astype(mask, dtype), builder, dtype, 0)
+    mask = builder.standalone(mask) if dtype == "bool" else builder.astype(mask, dtype)
+    return output.adopt(mask, builder, dtype, 0)
 
 
 def _cropped(column: Column, axes: Shape, full: Ints, kept: Ints, end: Side | None) -> Column:

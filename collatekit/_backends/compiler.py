@@ -16,7 +16,7 @@ def is_compiling() -> bool:
         return False
     torch = sys.modules["torch"]
     # After a graph break it runs a frame as it is, and still traces those below. Only its callback shows that.
-    return bool(torch.compiler.is_compiling() or torch._C._dynamo.eval_frame.get_eval_frame_callback())  # noqa: SLF001
+    return bool(torch.compiler.is_dynamo_compiling() or torch._C._dynamo.eval_frame.get_eval_frame_callback())  # noqa: SLF001
 
 
 def run_uncompiled(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:

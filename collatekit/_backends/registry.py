@@ -47,11 +47,15 @@ def is_array_type(cls: type) -> bool:
 def library_of(array: Array) -> Backend:
     """The array's library, on that library's default device."""
     name = _library_name(type(array))
+    if name in ("numpy", "torch"):
+        return _load(name)
     return backend_named(array.__array_namespace__() if name == "standard" else name)
 
 
 def place_of(array: Array) -> Backend:
     """The array's library, on the array's device."""
+    if type(array) is np.ndarray:
+        return HOST
     library = library_of(array)
     return library.locate([array]) or library
 

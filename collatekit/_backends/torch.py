@@ -124,7 +124,8 @@ class Torch(Backend):
         return torch.from_numpy
 
     def standalone(self, array: Array) -> Array:
-        return array.detach() if self._are_plain([array]) else array  # a view refuses detach_()
+        # A view refuses detach_().
+        return array if array.requires_grad or not runs_eagerly() else array.detach()
 
     def can_read(self, array: Array) -> bool:
         return self.has_values and runs_eagerly()
@@ -134,8 +135,8 @@ class Torch(Backend):
             raise CollateError("the result depends on values, but meta tensors have none.\nUse a real device.")
         if array.dtype in _NOT_IN_NUMPY:
             return HOST.astype(self.to_host(array.float()), self.dtype_name(array.dtype))
-        if not runs_eagerly():  # a transform's wrapper has no memory to view
-            return np.array(array.tolist(), self.dtype_name(array.dtype)).reshape(array.shape)
+        if not runs_eagerly():
+            return np.array(_values_under_transform(array), self.dtype_name(array.dtype)).reshape(array.shape)
         if not array.is_cpu or not array.untyped_storage().resizable():  # then the mark changes nothing
             return array.numpy(force=True)
         return np.from_dlpack(array.detach().resolve_conj().resolve_neg())
@@ -186,17 +187,17 @@ class Torch(Backend):
         return [entries[row] for row in rows]
 
     def unpad(self, array: Array, rows: Sequence[int], lengths: list[int], left: bool) -> list[Array]:
-        if array.requires_grad or not self._are_plain([array]):
+        if array.requires_grad or type(array) is not torch.Tensor or not runs_eagerly():
             return super().unpad(array, rows, lengths, left)
         # The same views as slicing gives, in half the time.
-        (row_step, *steps), start, inner = array.stride(), array.storage_offset(), tuple(array.shape)[2:]
-        view, width = array.as_strided, array.shape[1]
+        view, start, shape, strides = array.as_strided, array.storage_offset(), tuple(array.shape), array.stride()
+        row_step, steps, inner = strides[0], strides[1:], shape[2:]
         if left:
+            start += shape[1] * steps[0]
             return [
-                view((lengths[row], *inner), steps, start + row * row_step + (width - lengths[row]) * steps[0])
-                for row in rows
+                view((lengths[row], *inner), steps, start + row * row_step - lengths[row] * steps[0]) for row in rows
             ]
-        return [view((lengths[row], *inner), steps, start + row * row_step) for row in rows]
+        return [view((lengths[row],) + inner, steps, start + row * row_step) for row in rows]  # noqa: RUF005
 
     def _are_plain(self, parts: Sequence[Array]) -> bool:
         """Whether a copy of these tensors that torch does not see loses nothing."""
@@ -244,6 +245,14 @@ class Torch(Backend):
     def spread(self, flat: Array, layout: Layout) -> Array:
         view = self.host_view(flat)
         return super().spread(flat, layout) if view is None else torch.from_numpy(HOST.spread(view, layout))
+
+
+def _values_under_transform(array: Array) -> Any:
+    """A transform's wrapper has no memory of its own. Its copy holds the values, with all pending changes made."""
+    inner = torch.func.debug_unwrap(array.detach().clone())
+    if inner.shape != array.shape:
+        raise CollateError("this needs the values, which vmap hides.\nCollate outside the mapped function.")
+    return inner.tolist()
 
 
 def _empty(shape: Shape, dtype: torch.dtype) -> Array:

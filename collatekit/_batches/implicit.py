@@ -26,8 +26,6 @@ def implicit_rule(
     known: Collection[Any] = (),
 ) -> Rule | None:
     """The rule of a field that has none of its own. In a mapping, `known` are the keys that have one."""
-    if not settings.implicit:
-        return RAGGED if isinstance(value, Ragged) else None
     rules = [rule for rule in settings.implicit if rule.makes_arrays]
     found = [rule for rule in rules if rule.added_keys(key) and isinstance(value, rule.bundle)]
     if is_array(value):

@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from .._arrays.batch_array import BatchArray
+from .._arrays.functions import Ragged
 from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, Path, locate, located, spell_path
 from .._rules import Rule
 from .._rules.protocol import BatchedField
@@ -88,7 +89,7 @@ class _Opening:
             raise CollateError(TOO_DEEP, path=path)
         view = bundle = None
         try:
-            if rule is None:
+            if rule is None and (self.settings.implicit or isinstance(value, Ragged)):
                 rule = implicit_rule(self.settings, value)
             if isinstance(rule, Rule):
                 field = BatchedField(value, extras or {}, sibling)

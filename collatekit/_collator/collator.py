@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from types import MappingProxyType
 from typing import Any, ClassVar, Literal
 
+from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
 from .._base.memo import Memo
 from .._base.options import choice, integer
@@ -53,6 +54,7 @@ class Collator(Batcher):
 
     _planner: ClassVar[Planner]
 
+    @uncompiled
     def __post_init__(self) -> None:
         super().__post_init__()
         choice("lists", self.lists, "array", "transpose")
@@ -95,16 +97,19 @@ def _collator(rules: Any, options: dict[str, Any]) -> Collator:
     return _collators.get(key) or _collators.keep(key, Collator(rules, **options))
 
 
+@uncompiled
 def collate(samples: Iterable[Any], rules: Any = None, **options: Any) -> Any:
     """`Collator(rules, **options)(samples)`."""
     return _collator(rules, options)(samples)
 
 
+@uncompiled
 def unbatch(batch: Any, rules: Any = None, *, like: Mapping[Any, Any] | None = None, **options: Any) -> list[Any]:
     """`Collator(rules, **options).unbatch(batch, like=like)`. Without rules it cuts axis 0."""
     return _collator(rules, options).unbatch(batch, like=like)
 
 
+@uncompiled
 def split(batch: Any, parts: int | None = None, rules: Any = None, **options: Any) -> list[Any]:
     """`Collator(rules, ...).split(batch, parts, ...)`, with the options of both. Without rules it cuts axis 0."""
     own = {name: options.pop(name) for name in _SPLIT_OPTIONS if name in options}

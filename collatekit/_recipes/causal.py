@@ -11,6 +11,7 @@ from .._arrays.padding import require_truncate
 from .._arrays.sequences import lengths_of, on_compute, with_cells
 from .._arrays.width import Width
 from .._backends import Array, Backend
+from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
 from .._base.value import arguments_of
 from .._batches.packed import open_flattened, open_packed
@@ -69,6 +70,7 @@ class CausalLM(TextRecipe):
     _joined_rule: ClassVar[Any]  # of the ids, where they are flattened or packed
     _rules: ClassVar[dict[Any, Any]]  # of the per-token fields beside the ids, in the form that is asked for
 
+    @uncompiled
     def __post_init__(self) -> None:
         super().__post_init__()
         self._normalize_integers(eos_id=None, ignore_index=None, first_position=0, pack=1)

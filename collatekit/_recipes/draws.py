@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from .._backends.compiler import uncompiled
 from .._base.options import integer
 from .._base.value import Value
 from .._workers.handover import hand_over, worker_info
@@ -34,6 +35,7 @@ class Random(Value):
     def _draw(self, samples: Any, rng: np.random.Generator) -> Any:
         raise NotImplementedError
 
+    @uncompiled
     def __call__(self, samples: Iterable[Any], *, seed: int | None = None) -> Any:
         """The batch of these samples. With `seed`, the call is pure: it neither reads nor changes any state."""
         entropy = self._next_entropy() if seed is None else [0, integer("seed", seed, 0)]

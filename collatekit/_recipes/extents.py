@@ -23,7 +23,8 @@ class Extents:
 
     def __init__(self, collator: Any, batch: Any, key: Any, label: Any, shape: Shape) -> None:
         self._shape = shape
-        self.live = np.arange(shape[0])
+        self.row_count = int(shape[0])  # under torch.jit.trace a size is a tensor
+        self.live = np.arange(self.row_count)
         self.axes: Shape = ()
         self._real: Any = None  # on the host, with 1 on the axes that are not padded
         if collator is None and is_array(children(batch)[key]):  # stacked, by the default collator

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._arrays.sequences import cells_beside, holding, on_compute, with_cells
+from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
 from .._base.options import integer
 from .._columns.field import as_samples
@@ -52,6 +53,7 @@ class MaskedLM(Random, TextRecipe):
     _labels_rule: ClassVar[PadRule]
     _ordinary: ClassVar[Any]  # the ids that a random token is drawn from
 
+    @uncompiled
     def __post_init__(self) -> None:
         super().__post_init__()
         self._start_draws()

@@ -15,6 +15,7 @@ from .._arrays.batch_array import BatchArray, sample_axes
 from .._arrays.functions import Padded
 from .._arrays.width import normalize_axes
 from .._backends import HOST, Array
+from .._backends.compiler import uncompiled
 from .._base.dtypes import info
 from .._base.errors import CollateError, locate
 from .._base.offsets import Ints
@@ -35,6 +36,7 @@ class _Mix(Random):
     keys: tuple[Any, Any] | None = None
     collator: Any = None
 
+    @uncompiled
     def __post_init__(self) -> None:
         self._start_draws()
         if not isinstance(self.alpha, Real) or not 0 < self.alpha < math.inf:
@@ -72,7 +74,7 @@ class _Mix(Random):
             padded = isinstance(fields[key], Padded)
             source = BatchArray(fields[key].values if padded else fields[key])
             extents = Extents(self.collator, batch, key, keys[1], source.shape)
-            order = np.arange(source.shape[0])
+            order = np.arange(extents.row_count)
             order[extents.live] = rng.permutation(extents.live)
             mixed, kept = self._mixed(source, order, extents, float(rng.beta(self.alpha, self.alpha)), rng)
             fields[key] = fields[key]._replace(values=source.replace(mixed)) if padded else source.replace(mixed)
@@ -169,6 +171,7 @@ class CutMix(_Mix):
     _: KW_ONLY
     axes: tuple[int, ...] = (-2, -1)
 
+    @uncompiled
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(axes=normalize_axes(self.axes))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal
 
+from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
 from .._base.options import choice, integer
 from .._batches.packed import open_packed
@@ -55,6 +56,7 @@ class Pack(Batcher):
     _lead: ClassVar[Any]  # the key of the packed field that tells the lengths
     _reader: ClassVar[SampleReader]
 
+    @uncompiled
     def __post_init__(self) -> None:
         super().__post_init__()
         choice("overflow", self.overflow, "error", "truncate", "split")

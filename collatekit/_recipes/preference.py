@@ -10,6 +10,7 @@ import numpy as np
 
 from .._arrays.padding import require_truncate
 from .._arrays.sequences import cells_beside, holding, lengths_of, on_compute, with_cells
+from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
 from .._base.offsets import interleaved, offsets_of
 from .._batches.packed import open_pairs
@@ -38,6 +39,7 @@ class Preference(TextRecipe):
     _per_token = ()
     _bare = None
 
+    @uncompiled
     def __post_init__(self) -> None:
         super().__post_init__()
         for key in self._followers:

@@ -12,6 +12,7 @@ from .._arrays.batch_array import ALL, BatchArray
 from .._arrays.padding import require_truncate
 from .._arrays.sequences import lengths_of, on_compute
 from .._backends import Array, Backend
+from .._backends.compiler import uncompiled
 from .._batches.view import BatchView
 from .._columns.field import as_samples
 from .._rules import Pad
@@ -50,6 +51,7 @@ class Seq2Seq(TextRecipe):
     _rules: ClassVar[dict[Any, PadRule]]  # of the per-token fields beside the ids and the labels
     _labels_rule: ClassVar[PadRule]
 
+    @uncompiled
     def __post_init__(self) -> None:
         super().__post_init__()
         self._normalize_integers(decoder_start_id=None, ignore_index=None, label_length=0, max_label_length=0)

@@ -13,6 +13,7 @@ from .._arrays.fill import normalize_fill
 from .._arrays.functions import Ragged
 from .._arrays.joining import Joining
 from .._arrays.width import FREE, Width, normalize_width
+from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
 from .._base.options import integer
 from .._columns.field import Field
@@ -58,6 +59,7 @@ class Concat(ArrayOptions):
     fill: Any = 0
     mask: bool | str = False
 
+    @uncompiled
     def __post_init__(self) -> None:
         self._normalize(_EXTRAS, self.index_into)
         width = normalize_width(self.length, None, self.multiple_of, self.buckets)

@@ -15,6 +15,7 @@ from .._arrays.fill import normalize_fill
 from .._arrays.functions import Padded
 from .._arrays.padding import Padding
 from .._arrays.width import FREE, PadSpec, PerAxis, Side, normalize_spec
+from .._backends.compiler import uncompiled
 from .._base.dtypes import name_of
 from .._base.errors import CollateError
 from .._base.offsets import Shape
@@ -83,6 +84,7 @@ class Pad(WidthOptions, ArrayOptions):
     like: Any = None
     nested: bool = False
 
+    @uncompiled
     def __post_init__(self) -> None:
         self._normalize(_EXTRAS, self.like)
         spec = self._normalize_width(self.axis, self.batch_first)

@@ -11,6 +11,7 @@ import numpy as np
 from .._arrays.fill import normalize_fill
 from .._arrays.functions import Padded
 from .._arrays.stacking import STACKING, Stacking
+from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
 from .._base.options import integer
 from .._columns.field import Field
@@ -37,6 +38,7 @@ class Stack(ArrayOptions):
     fill: Any = None
     mask: bool | str = False
 
+    @uncompiled
     def __post_init__(self) -> None:
         self._normalize(["mask"])
         self._set(axis=integer("axis", self.axis), fill=None if self.fill is None else normalize_fill(self.fill))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,6 +29,7 @@ class PaddedView(FieldView):
     ) -> None:
         """`known_lengths` are for a field whose batch has neither lengths nor a mask."""
         self.known_lengths = known_lengths
+        self._lengths: Ints | None = None
         self._plain: Ints | None = None  # the lengths, if they are all that the mask says
         self.values = BatchArray(value)
         self.spec: PadSpec = spec if leader is None else leader.spec
@@ -61,14 +61,17 @@ class PaddedView(FieldView):
         # Each row has at least the True before its first False, so it has no others if the counts agree.
         mask = mask[:, ::-1] if self.spec.left else mask
         lengths = mask.argmin(axis=1, keepdims=True)
-        for row, length in enumerate(lengths.ravel().tolist()):
-            if not length and mask[row, 0]:
-                lengths[row] = mask.shape[1]
+        lengths[mask[:, :1] > lengths] = mask.shape[1]  # these rows start with True, and have no False
         return lengths if np.count_nonzero(mask) == sum(lengths.ravel().tolist()) else None
 
-    @cached_property
+    @property
     def lengths(self) -> Ints | None:
-        """Of shape `(*lead, axes)`; None if nothing tells them."""
+        """Of shape `(*lead, axes)`; None if nothing tells them. They are read only if they are needed."""
+        if self._lengths is None:
+            self._lengths = self._read_lengths()
+        return self._lengths
+
+    def _read_lengths(self) -> Ints | None:
         if self.known_lengths is not None or "lengths" in self.extras:
             lengths = self.known_lengths
             if lengths is None:

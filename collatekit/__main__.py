@@ -1,0 +1,24 @@
+"""`python -m collatekit` says what is installed, for a first look and for bug reports."""
+
+from __future__ import annotations
+
+from importlib.metadata import packages_distributions, version
+
+from . import __version__, _native
+
+_BACKENDS = ("numpy", "torch", "jax", "cupy")
+
+
+def report() -> str:
+    """The backends' versions come from their metadata, so that none is imported and no GPU is touched."""
+    lines = [f"collatekit {__version__}"]
+    lines.append("compiled core: in use" if _native.core else f"compiled core: not in use, because {_native.absence}")
+    distributions = packages_distributions()
+    for name in _BACKENDS:
+        found = [each for each in distributions.get(name, ()) if each.lower().startswith(name)]
+        lines.append(f"{name}: {version(min(found, key=len)) if found else 'not installed'}")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(report())

@@ -1,0 +1,175 @@
+"""The core on hostile memory. `nox -s sanitizers` runs these, and all other tests, under ASan and UBSan."""
+
+import collections
+import contextlib
+import gc
+import sys
+import sysconfig
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import collatekit as ck
+from collatekit import _native
+from tests.calls import outcome
+from tests.examples import python
+
+
+def test_the_core_keeps_the_gil_off():
+    free_threaded = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+    script = "import sys, collatekit._native as native; print(not getattr(sys, '_is_gil_enabled', lambda: True)())"
+    assert python("-W", "error", "-c", script) == f"{free_threaded}\n"
+
+
+def test_sizes_past_two_to_the_31st():
+    row = np.broadcast_to(np.uint8(1), 2**31 + 5)
+    assert _native.core.read([row], 1 << 40, True, False) is not None
+    values = ck.collate([row], ck.Pad(7, side="left", length=2**31 + 8), max_bytes=1 << 40)
+    assert values[0, :4].tolist() == [7, 7, 7, 1] and values[0, -1] == 1
+    tail = ck.collate([values[0], values[0, :2]], ck.Pad(length=2, truncate="left"), max_bytes=1 << 40)
+    assert tail.tolist() == [[1, 1], [7, 7]]
+    del values
+    joined, offsets = ck.collate([row, np.uint8([3])], ck.Concat(offsets=True), max_bytes=1 << 40)
+    assert joined[-2:].tolist() == [1, 3] and offsets.tolist() == [0, 2**31 + 5, 2**31 + 6]
+
+
+@pytest.mark.parametrize("shape", [(0, 2**40), (2**40, 0), (1,) * 8, (1,) * 9, (0,) * 8])
+def test_empty_and_deep_shapes(monkeypatch, shape):
+    rows = [np.empty(shape, np.int8)] * 2
+    rows[0][...] = 1
+
+    def shapes():
+        calls = (ck.stack, lambda rows: ck.concat(rows).values, ck.Collator(ck.Pad(axis=-1, dtype="uint8")))
+        return [outcome(lambda call=call: call(rows).shape) for call in calls]
+
+    found = shapes()
+    monkeypatch.setattr(_native, "core", None)
+    assert found == shapes()
+
+
+def test_subclasses_keep_their_own_behaviour(tmp_path):
+    class Reversed(list):
+        def __iter__(self):
+            return reversed(self)
+
+    class Doubled(dict):
+        def __getitem__(self, key):
+            return 2 * super().__getitem__(key)
+
+    stored = np.memmap(tmp_path / "tokens", np.uint16, "w+", shape=4)
+    stored[:] = [1, 2, 3, 4]
+    collator = ck.Collator({"x": ck.Pad()})
+    for _ in range(3):
+        assert collator([{"x": [1, 2]}])["x"].tolist() == [[1, 2]]
+        assert collator([{"x": Reversed([1, 2])}])["x"].tolist() == [[2, 1]]
+        assert collator([Doubled(x=[1])])["x"].tolist() == [[1, 1]]
+        batch = collator([{"x": stored[1:]}, {"x": stored[:1]}])["x"]
+        assert type(batch) is np.ndarray and batch.tolist() == [[2, 3, 4], [1, 0, 0]]
+        with pytest.raises(ck.CollateError, match="masked array"):
+            collator([{"x": np.ma.masked_all(3, np.uint16)}])
+
+
+def test_a_mapping_that_empties_the_samples_while_it_is_read():
+    class Hostile(collections.UserDict):
+        armed = False
+
+        def __getitem__(self, key):
+            for sample in samples if self.armed else ():
+                sample["x"].clear()
+                sample.clear()
+            if self.armed:
+                samples.clear()
+            return super().__getitem__(key)
+
+    collator = ck.Collator({"x": ck.Pad()})
+    for Hostile.armed in (False, False, False, True):
+        samples = [{"x": [1000 + at] * 50, "inner": Hostile(y=np.full(9, at))} for at in range(20)]
+        with contextlib.suppress(ck.CollateError):
+            assert collator(samples)["inner"]["y"][:, 0].tolist() == list(range(20))
+
+
+def test_lists_and_dicts_that_other_threads_change():
+    """Whatever a batch then holds was in the samples at some time. Python may raise instead."""
+    samples = [{"x": [[1000, 1000]] * 40, "y": [1000] * 200} for _ in range(8)]
+    collator, done = ck.Collator({"x": ck.Pad(1000), "y": ck.Pad(1000)}), threading.Event()
+    collator(samples), collator(samples)
+
+    def change():
+        while not done.is_set():
+            for sample in samples:
+                row = sample.pop("y")
+                del row[100:], sample["x"][20:]
+                row.extend(int("1000") for _ in range(100))
+                sample["x"].extend([int("1000")] * 2 for _ in range(20))
+                sample["y"] = row
+
+    def read(_):
+        with contextlib.suppress(ValueError, RuntimeError, IndexError):
+            assert all((array == 1000).all() for array in collator(samples).values())
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    with ThreadPoolExecutor(5) as threads:
+        changing = threads.submit(change)
+        try:
+            list(threads.map(read, range(2000)))
+        finally:
+            done.set()
+            sys.setswitchinterval(interval)
+        changing.result()
+
+
+def test_no_reference_leaks_over_a_million_calls(backends, request):
+    """Calls that the core serves, that it declines at each of its steps, and that fail in code that it calls."""
+
+    class Failing(collections.UserDict):
+        def __getitem__(self, key):
+            if self.data[key] is None:
+                raise KeyError(key)
+            return self.data[key]
+
+    core, row, items, number = _native.core, np.arange(3), [1000, 2000], np.float32(1)
+    rules = {
+        "x": ck.Pad(mask=True, multiple_of=2, max_length=4),
+        "y": ck.Pad(like="x", dtype="int16"),
+        "z": ck.Concat(offsets=True),
+    }
+    collator = ck.Collator(rules, backend=backends[min(1, len(backends) - 1)])
+    good = {"x": row, "y": [*items, 3], "z": items, "n": number, "s": "text", "m": Failing(a=1.5)}
+    changes = [
+        {},
+        {"y": items},
+        {"y": [1, 2, 2**40]},
+        {"z": [1, "a"]},
+        {"x": np.arange(9)},
+        {"more": 1},
+        {"m": Failing(a=None)},
+    ]
+    batches = [[good, good | change] for change in changes]
+    watched = [row, items, items[0], number, good, good["m"], row.dtype, *batches]
+    if "torch" in backends:
+        tensor = __import__("torch").ones(2)
+        watched.append(tensor)
+    collator(batches[0]), collator(batches[0])
+    compiled = collator._planner._compiled
+
+    def run(rounds):
+        for at in range(rounds):
+            for samples in batches:
+                with contextlib.suppress(KeyError):
+                    compiled.collate(samples)
+            core.read(watched[-1:], 1 << 20, True, False), core.read([row, items], 99, True, False), core.view(row, row)
+            if at % 100 == 0:
+                (
+                    outcome(collator, batches[at % len(batches)]),
+                    outcome(ck.Pack(4), [row, items]),
+                    ck.CausalLM(0, shift=True)([row]),
+                )
+        gc.collect()
+        return sys.getallocatedblocks(), list(map(sys.getrefcount, watched))
+
+    blocks, references = run(2000)
+    later_blocks, later_references = run(100_000)
+    assert later_references == references and later_blocks - blocks < 500

@@ -1,0 +1,144 @@
+"""The compiled core changes no result and no error, and it does serve the everyday calls."""
+
+import collections
+import dataclasses
+import importlib
+import random
+
+import numpy as np
+import pytest
+
+import collatekit as ck
+from collatekit import _native
+from collatekit._arrays.packing import Packing
+from collatekit._arrays.padding import Padding
+from collatekit._columns import reading
+from collatekit._columns.field import Field
+from tests.calls import DTYPES, Call, odd_layout, outcome
+
+
+def both_ways(monkeypatch, call):
+    found = call()  # first, since a backend meets the core when it is imported
+    with monkeypatch.context() as patch:
+        patch.setattr(_native, "core", None)
+        return found, call()
+
+
+@pytest.mark.parametrize("shard", range(4))
+def test_drawn_calls(backends, monkeypatch, request, shard):
+    for seed in range(shard, 3 * request.config.getoption("cases"), 4):
+        call = Call(seed, backends)
+        batches = call.batches()
+        found, expected = both_ways(monkeypatch, lambda call=call, batches=batches: call.outcomes(batches))
+        assert found == expected, seed
+
+
+EDGES = [
+    sign * 2**bits + step
+    for bits in (0, 7, 8, 15, 16, 24, 31, 32, 53, 63, 64)
+    for sign in (1, -1)
+    for step in (-1, 0, 1)
+]
+EDGES += [0.5, 3.4028235e38, 3.4028236e38, -3.5e38, float("inf"), float("nan")]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("target", [*DTYPES, "int16", "uint32"])
+def test_every_conversion_at_its_edges(monkeypatch, target):
+    collator = ck.Collator(ck.Pad(dtype=target))
+    for value in EDGES:
+        rows = [[1, value], [0.5, value]]
+        for source in [*DTYPES, "int16", "uint32"]:
+            if outcome(np.array, value, source)[0] == "ndarray":
+                rows += [np.array([1, value], source), np.array([1, 0, value], source)[::2]]
+        for row in rows:
+            found, expected = both_ways(monkeypatch, lambda row=row: [outcome(collator, [row]) for _ in range(3)])
+            assert found == expected, row
+
+
+@pytest.mark.parametrize("size", [300, 40_000, 600_000])
+def test_long_copies(lib, monkeypatch, size):
+    """From these sizes on a copy goes in chunks, without the GIL, and on several threads."""
+    rng = np.random.default_rng(size)
+    rows = [rng.integers(0, 99, (length, 3), "int16") for length in (size, 0, size // 3, size - 1, 5)]
+    samples = (
+        [lib(row) for row in rows]
+        if lib.name != "numpy"
+        else [odd_layout(random.Random(size + at), row) for at, row in enumerate(rows)]
+    )
+    collators = [
+        ck.Collator(ck.Pad(-1, mask=True, side="left", max_length=size - 2, truncate="left")),
+        ck.Collator(ck.Pad(7, batch_first=False, dtype="float64")),
+        ck.Collator(ck.Concat(offsets=True, multiple_of=1000, dtype="int32")),
+    ]
+
+    def digests():
+        batches = [
+            collators[0](samples),
+            [collators[1](samples)],
+            collators[2](samples),
+            ck.Pack(size)(samples[2:]).values(),
+        ]
+        return [[hash(lib.host(array).tobytes()) for array in batch] for batch in batches]
+
+    found, expected = both_ways(monkeypatch, digests)
+    assert found == expected
+
+
+@dataclasses.dataclass
+class Sample:
+    x: object
+
+
+@pytest.mark.parametrize("wrap", [dict, collections.OrderedDict, collections.UserDict, Sample, lambda x: (x, "a")])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        ck.Pad(mask=True, lengths=True),
+        ck.Pad(-1, side="left", max_length=2, truncate="left", dtype="float32"),
+        ck.Pad(axis=(0, 1), multiple_of=4),
+        ck.Pad(batch_first=False, buckets=[4, 8]),
+        ck.Concat(offsets=True, multiple_of=8),
+    ],
+    ids=repr,
+)
+def test_everyday_calls_stay_in_the_core(backends, monkeypatch, wrap, rule):
+    """Once a plan is compiled, Python reads no sample and walks no structure."""
+    for form in forms(backends):
+        for backend in backends:
+            collator = ck.Collator((rule, None) if isinstance(wrap(x=1), tuple) else {"x": rule}, backend=backend)
+            samples = [wrap(x=form(np.ones((length, 2), np.int64))) for length in (3, 1)]
+            expected = [outcome(collator, samples) for _ in range(2)]
+            with monkeypatch.context() as patch:
+                patch.setattr(Field, "__init__", None)
+                assert outcome(collator, samples) == expected[0] and "Error" not in expected[0][0]
+
+
+def forms(backends):
+    yield from (np.asarray, np.ndarray.tolist)
+    if "torch" in backends:
+        yield importlib.import_module("torch").tensor
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        ck.CausalLM(0, eos_id=9, shift=True, side="left"),
+        ck.CausalLM(0, flatten=True),
+        ck.CausalLM(0, pack=4),
+        ck.Seq2Seq(0, decoder_start_id=1),
+        ck.MaskedLM(0, 1, 9, special_ids=[], probability=1),
+        ck.Preference(0),
+        ck.Pack(4),
+    ],
+    ids=repr,
+)
+def test_recipes_read_and_write_by_the_core(backends, monkeypatch, recipe):
+    monkeypatch.setattr(reading, "_arrays", None)
+    monkeypatch.setattr(reading, "scan", None)
+    for arrangement in (Padding, Packing):
+        monkeypatch.setattr(arrangement, "write_standard", None)
+    keys = ["prompt_ids", "chosen_ids", "rejected_ids"] if isinstance(recipe, ck.Preference) else ["input_ids"]
+    for form in forms(backends):
+        batch = recipe([dict.fromkeys(keys, form(np.arange(2, length, dtype=np.int32))) for length in (5, 4)])
+        assert 0 not in batch["input_ids"].shape

@@ -1,0 +1,125 @@
+"""What a collator remembers shows in nothing but its speed."""
+
+import gc
+import pickle
+import random
+import sys
+import tracemalloc
+import warnings
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import collatekit as ck
+from collatekit._collator import plan
+from tests.calls import Call, outcome
+
+
+def test_a_used_collator_gives_what_a_fresh_one_would(backends, request):
+    """The batches differ from the last in a key, a dtype, a rank, a library or one value, and half are wrong."""
+    for seed in range(request.config.getoption("cases")):
+        call = Call(seed, backends)
+        batches = call.batches()
+        assert call.outcomes(batches) == call.outcomes(batches, fresh=True), seed
+
+
+@pytest.fixture
+def eager_switching():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    yield
+    sys.setswitchinterval(interval)
+
+
+def test_and_so_does_one_that_threads_share(backends, eager_switching):
+    with ThreadPoolExecutor(8) as threads, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for seed in range(100):
+            call = Call(seed, backends)
+            batches, shared = call.batches(), outcome(call.make, ck)
+            expected = call.outcomes(batches, fresh=True)
+            if shared[0] != "CollateError":
+                shared, order = call.make(ck), random.Random(seed).choices(range(len(batches)), k=48)
+                futures = [threads.submit(outcome, shared, batches[at], **call.call_options) for at in order]
+                assert [future.result() for future in futures] == [expected[at] for at in order], seed
+
+
+def test_a_plan_is_made_once_for_a_structure(monkeypatch):
+    made, make = [], plan.Plan.__init__
+    monkeypatch.setattr(plan.Plan, "__init__", lambda *arguments: made.append(1) or make(*arguments))
+    collator = ck.Collator({"x": ck.Pad(mask=True)})
+    for length in range(1, 50):
+        collator([{"x": np.ones(length, ["int8", "float32"][length % 2]), "y": (1, "a")}] * length)
+        collator([{"x": [1] * length}])
+    assert len(made) == 2
+
+
+def test_equal_keys_of_other_types_are_not_mixed_up():
+    collator = ck.Collator(default=ck.Pad(mask=True))
+    for key in [1, 1, 1, True, True, True, 1.0, 1.0, (1,), (1,), (True,), 1]:
+        assert list(map(repr, collator([{key: [1]}]))) == [repr(key), repr(f"{key}_mask")]
+
+
+def test_equal_options_of_other_types_are_not_mixed_up():
+    for fill in [0.0, -0.0, 0, False, 0.0] * 2:
+        for padded in ck.pad([[], []], fill, length=1).values, ck.collate([[], []], ck.Pad(fill, length=1)):
+            assert repr(padded.item(0)) == repr(fill)
+    ck.pad([np.ones((1, 1))], axis=(0, 1)), ck.collate([{"x": 1}], rows=1)
+    for call in (lambda: ck.pad([np.ones((1, 1))], axis=(0, True)), lambda: ck.collate([{"x": 1}], rows=True)):
+        with pytest.raises(ck.CollateError, match="must be an integer"):
+            call()
+
+
+def test_a_librarys_default_dtypes_may_change(lib):
+    collator, samples = ck.Collator({"x": ck.Pad(lengths=True)}, **lib.options), [{"x": [0.5]}]
+    for wide in (False, True, False):
+        with lib.wide_defaults(wide):
+            for _ in range(3):
+                assert list(map(lib.dtype_of, collator(samples).values())) == [lib.float, lib.int]
+
+
+@pytest.mark.parametrize(
+    "collator", [ck.Collator({"input_ids": ck.Pad(mask=True)}), ck.CausalLM(0), ck.Pack(4)], ids=repr
+)
+def test_nothing_remembered_shows_or_holds_a_sample(collator):
+    before, fresh = pickle.dumps(collator), pickle.loads(pickle.dumps(collator))
+    gc.disable()
+    try:
+        for _ in range(4):
+            row = np.arange(3)
+            collator([{"input_ids": row}])
+            reference = weakref.ref(row)
+            del row
+            assert reference() is None
+    finally:
+        gc.enable()
+    assert (pickle.dumps(collator), repr(collator), hash(collator)) == (before, repr(fresh), hash(fresh))
+    assert collator == fresh
+
+
+def test_what_is_remembered_is_bounded():
+    collator = ck.Collator()
+
+    def memory_after(keys):
+        for key in keys:
+            for _ in range(2):
+                collator([{f"k{key}": 1}]), ck.pad([[1]], key), ck.collate([{"x": 1}], max_bytes=8 + key)
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        settled = memory_after(range(64))
+        assert memory_after(range(64, 640)) < 1.5 * settled
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_callable_runs_once_for_each_batch():
+    calls = []
+    collator = ck.Collator({"name": calls.append, "x": ck.Pad(dtype="float32")})
+    for value in [1, 1, 1, 2**30, 1]:  # the core leaves the large one to Python
+        collator([{"name": value, "x": [value]}])
+    assert calls == [[1], [1], [1], [2**30], [1]]
