@@ -127,10 +127,11 @@ def sanitizers(session):
     ]
     env = {
         "LD_PRELOAD": " ".join(path.strip() for path in runtimes),
-        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",  # Python frees little at exit; a test counts leaks
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",  # a test counts leaks instead
         "PYTHONMALLOC": "malloc",
     }
-    chosen = ["-k", "not cap_on_memory", "--cases", "10000"]  # ASan reserves more address space than that cap
+    # ASan reserves more address space than that cap, and its allocator can deadlock in a loader's forked worker.
+    chosen = ["-k", "not cap_on_memory and not loader and not worker", "--cases", "10000"]
     session.run("pytest", "-q", "-n", "auto", "--with", "numpy,torch", *chosen, *session.posargs, env=env)
 
 

@@ -106,6 +106,11 @@ def _infer(field: Field) -> Rule | None:
 
 
 class _NumbersRule(StackRule):
+    def collate(self, field: Field, extent: None) -> list[Any]:
+        if float in field.types:  # which torch gives another dtype than we do
+            return self.write(self.read(field))
+        return super().collate(field, extent)
+
     def read(self, field: Field) -> Column:
         return read(field, _dtype(field))
 
@@ -163,7 +168,8 @@ def _open_mappings(field: Field) -> ValuesByKey:
 def _open_sequences(field: Field, first: Sequence[Any]) -> ValuesByKey:
     _require(field, (Sequence, np.ndarray, torch.Tensor))
     names = getattr(first, "_fields", None)
-    for row, value in enumerate(field.values):
+    alike = len(field.types) == 1 and len(set(map(len, field.values))) == 1
+    for row, value in enumerate(() if alike else field.values):
         if len(value) != len(first):
             fix = field.fix("Pad()", "")
             raise field.error(row, f"{len(value)} items, but sample 0 has {len(first)}.\nTo pad them: {fix}.")

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from .. import _native
 from .._backends import HOST, Array, library_of
 from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
 from .._base.memo import Memo
 from .._base.options import choice, integer
 from .._base.value import plain_key
-from .._columns.column import Column
 from .._columns.destination import MAX_BYTES, Destination, require_affordable
 from .._columns.field import Field, as_samples
 from .._columns.reading import read
@@ -24,6 +24,7 @@ from .joining import Joining
 from .padding import Padding
 from .stacking import Stacking
 from .width import PerAxis, Side, normalize_axes, normalize_spec
+from .without_core import pad_plain
 
 
 class Padded(NamedTuple):
@@ -52,10 +53,10 @@ class Ragged(NamedTuple):
     offsets: Array
 
 
-def column_of(arrays: Iterable[Any], kind: str = "i", max_bytes: int = MAX_BYTES) -> Column:
+def field_of(arrays: Iterable[Any], max_bytes: int = MAX_BYTES) -> Field:
     field = Field(as_samples(arrays), Destination(None, None, max_bytes))
     field.require_all()
-    return read(field, None, None, kind)
+    return field
 
 
 @lru_cache(maxsize=32, typed=True)
@@ -71,13 +72,13 @@ def _joining(axis: int) -> Joining:
 @uncompiled
 def stack(arrays: Iterable[Any], *, axis: int = 0) -> Array:
     """Stack samples of one shape along a new axis, which is `axis` of the result."""
-    return _stacking(integer("axis", axis)).write(column_of(arrays))[0]
+    return _stacking(integer("axis", axis)).write(read(field_of(arrays)))[0]
 
 
 @uncompiled
 def concat(arrays: Iterable[Any], *, axis: int = 0) -> Ragged:
     """Join samples along one of their axes. All other axes must agree."""
-    return Ragged(*_joining(integer("axis", axis)).write(column_of(arrays)))
+    return Ragged(*_joining(integer("axis", axis)).write(read(field_of(arrays))))
 
 
 _paddings: Memo[Padding] = Memo()
@@ -125,8 +126,9 @@ def pad(
         max_bytes: A larger batch is refused before it is allocated.
     """
     padding = _padding(fill, axis, side, length, max_length, multiple_of, buckets, truncate, batch_first)
-    column = column_of(arrays, kind_of_fill(padding.fill), integer("max_bytes", max_bytes, 0))
-    return Padded._make(padding.write(column))
+    field = field_of(arrays, integer("max_bytes", max_bytes, 0))
+    padded = None if _native.core else pad_plain(field, padding)
+    return Padded._make(padded or padding.write(read(field, None, None, kind_of_fill(padding.fill))))
 
 
 @uncompiled
@@ -140,16 +142,16 @@ def unpad(
 ) -> list[Array]:
     """The samples of a padded batch, possibly as views. The options are those that `pad` was given."""
     choice("side", side, "right", "left")
-    held = BatchArray(values if is_array(values) else stack(values))
-    axes = sample_axes(normalize_axes(axis, batch_first), held.shape)
-    rows = held.shape[0 if batch_first else 1]
+    source = BatchArray(values if is_array(values) else stack(values))
+    axes = sample_axes(normalize_axes(axis, batch_first), source.shape)
+    rows = source.shape[0 if batch_first else 1]
     sizes = host_integers(lengths, "lengths")
     expected = (rows, len(axes)) if isinstance(axis, tuple | list) else (rows,)
     if sizes.shape != expected:
-        raise CollateError(f"lengths has shape {sizes.shape}, but values of shape {held.shape} need {expected}.")
-    widths = tuple(held.shape[each + 1] for each in axes) if batch_first else held.shape[:1]
+        raise CollateError(f"lengths has shape {sizes.shape}, but values of shape {source.shape} need {expected}.")
+    widths = tuple(source.shape[each + 1] for each in axes) if batch_first else source.shape[:1]
     found = enumerate(windows(sizes.reshape(rows, len(axes)), axes, widths, side == "left"))
-    return held.pieces((row, *window) if batch_first else (*window, row) for row, window in found)
+    return source.pieces((row, *window) if batch_first else (*window, row) for row, window in found)
 
 
 @uncompiled
@@ -160,17 +162,17 @@ def length_mask(lengths: Any, length: int, *, side: Side = "right") -> Array:
     """
     choice("side", side, "right", "left")
     length = integer("length", length, 0)
-    held = BatchArray(lengths if is_array(lengths) else host_integers(lengths, "lengths"))
-    compute = held.compute
-    require_affordable(math.prod(held.shape) * length)
-    if not held.dtype.startswith(("int", "uint")):
-        raise CollateError(f"lengths must be integers, but found {held.dtype}.")
-    if compute.can_read(held.array):
-        sizes = host_integers(held.array, "lengths").reshape(-1, 1)
+    source = BatchArray(lengths if is_array(lengths) else host_integers(lengths, "lengths"))
+    compute = source.compute
+    require_affordable(math.prod(source.shape) * length)
+    if not source.dtype.startswith(("int", "uint")):
+        raise CollateError(f"lengths must be integers, but found {source.dtype}.")
+    if compute.can_read(source.array):
+        sizes = host_integers(source.array, "lengths").reshape(-1, 1)
         if sizes.size and sizes.max() > length:
             windows(sizes, (0,), (length,), False)
-        builder = held.output.builder
-        mask = builder.reshape(builder.mask(sizes, (length,), side == "left"), (*held.shape, length))
-        return held.output.adopt(mask, builder, "bool")
-    places, sizes = compute.arange(length), compute.astype(held.array, compute.default_dtype("i"))[..., None]
+        builder = source.output.builder
+        mask = builder.reshape(builder.mask(sizes, (length,), side == "left"), (*source.shape, length))
+        return source.output.adopt(mask, builder, "bool")
+    places, sizes = compute.arange(length), compute.astype(source.array, compute.default_dtype("i"))[..., None]
     return places >= length - sizes if side == "left" else places < sizes

@@ -74,7 +74,7 @@ class Padding(Arrangement):
     def write_standard(self, column: Column, given: Extent | None, lead: Shape | None = None) -> list[Any]:
         field, output, spec = column.field, column.output, self.spec
         axes, full = column.measure(spec.axes, field.row_count, _OTHER_AXES)
-        longest = full.max(axis=0).tolist() if len(full) else [0] * len(axes)
+        longest = [each.item(each.argmax()) if len(each) else 0 for each in full.T]
         if given is None:
             widths = fit_widths(field, full, longest, spec)
         else:

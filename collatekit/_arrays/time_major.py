@@ -11,8 +11,9 @@ from .._backends import Array
 from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
 from .._base.offsets import offsets_of, runs
+from .._columns.reading import read
 from .batch_array import BatchArray, host_integers
-from .functions import column_of
+from .functions import field_of
 from .sequences import as_sequences, lengths_of, pick, with_cells
 
 
@@ -35,7 +36,7 @@ class TimeMajor(NamedTuple):
 @uncompiled
 def pack_time_major(arrays: Iterable[Any]) -> TimeMajor:
     """Interleave sequences by time step, with no padding. None may be empty."""
-    column = with_cells(as_sequences(column_of(arrays)))
+    column = with_cells(as_sequences(read(field_of(arrays))))
     lengths, output = lengths_of(column), column.output
     if not lengths.all():
         raise CollateError("it is empty, and an RNN has no state for it.\nLeave it out.", sample=int(lengths.argmin()))
@@ -52,13 +53,13 @@ def pack_time_major(arrays: Iterable[Any]) -> TimeMajor:
 def unpack_time_major(packed: Any) -> list[Array]:
     """The sequences of a `TimeMajor` or a `PackedSequence`, such as an RNN's output, in their original order."""
     data, batch_sizes, _, unsorted_indices = packed
-    held, sizes = BatchArray(data), host_integers(batch_sizes, "batch_sizes")
-    if sizes.ndim != 1 or not sizes.size or (np.diff(sizes) > 0).any() or held.shape[:1] != (sizes.sum(),):
-        raise CollateError(f"batch_sizes do not describe data of shape {held.shape}.")
+    source, sizes = BatchArray(data), host_integers(batch_sizes, "batch_sizes")
+    if sizes.ndim != 1 or not sizes.size or (np.diff(sizes) > 0).any() or source.shape[:1] != (sizes.sum(),):
+        raise CollateError(f"batch_sizes do not describe data of shape {source.shape}.")
     ranks = np.arange(sizes[0]) if unsorted_indices is None else host_integers(unsorted_indices, "unsorted_indices")
     if not np.array_equal(np.sort(ranks), np.arange(sizes[0])):
         raise CollateError(f"unsorted_indices must hold each of the {sizes[0]} samples once.")
     lengths = np.searchsorted(-sizes, -ranks)
-    joined = held.select(offsets_of(sizes)[runs(0, lengths)] + np.repeat(ranks, lengths))
+    joined = source.select(offsets_of(sizes)[runs(0, lengths)] + np.repeat(ranks, lengths))
     ends = offsets_of(lengths).tolist()
-    return [held.deliver(held.compute.slice(joined, (slice(*ends[at : at + 2]),))) for at in range(len(lengths))]
+    return [source.deliver(source.compute.slice(joined, (slice(*ends[at : at + 2]),))) for at in range(len(lengths))]

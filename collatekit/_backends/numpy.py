@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -39,6 +40,9 @@ class NumPy(Backend):
     def lower(self, arrays: Sequence[Array]) -> tuple[Backend, Sequence[Array]]:
         """Plain arrays in native byte order, for scalars, memmaps and files from other machines."""
         return self, [np.asarray(array, array.dtype.newbyteorder("=")) for array in arrays]
+
+    def are_plain_on_host(self, arrays: Sequence[Array]) -> bool:
+        return type(arrays[0]) is np.ndarray
 
     def default_dtype(self, kind: str) -> str:
         return _DEFAULTS[kind]
@@ -150,14 +154,21 @@ class NumPy(Backend):
         if not self.tuned:
             return super().pad(parts, layout)
         block, dtype = layout.block, layout.fill.dtype
-        if layout.axes == (0,) and len(parts) == block[0] and (joined := _join_with_filler(parts, layout)):
-            return np.ndarray(block, dtype, joined)
+        if layout.axes == (0,) and len(parts) == block[0] and _has_short_rows(layout):
+            try:
+                return _join_with_filler(parts, layout)
+            except TypeError:  # a strided view has no plain bytes
+                pass
         return write_padded(memory.empty(block, dtype), parts, layout, layout.fill)
 
     def spread(self, flat: Array, layout: Layout) -> Array:
         if not self.tuned:
             return super().spread(flat, layout)
         if layout.axes == (0,) and flat.size:
+            if _has_short_rows(layout) and flat.flags.c_contiguous and flat.nbytes < memory.REUSED:
+                data, step = memoryview(flat.view(np.uint8)), layout.cell * flat.itemsize
+                ends = accumulate([step * length for length in layout.lengths.ravel().tolist()], initial=0)
+                return _join_with_filler([data[start:stop] for start, stop in pairwise(ends)], layout)
             out = memory.empty(layout.block, flat.dtype)
             out[...] = layout.fill
             cell = np.dtype(f"V{layout.cell * flat.itemsize}") if layout.cell > 1 else flat.dtype
@@ -205,20 +216,19 @@ def _fillers(cell: bytes, most: int) -> Array:
     return np.fromiter((filler[: count * len(cell)] for count in range(most)), object, most)
 
 
-def _join_with_filler(parts: Sequence[Array], layout: Layout) -> bytearray | None:
-    """Short rows as one join of their bytes with slices of a filler. None for other rows."""
+def _has_short_rows(layout: Layout) -> bool:
+    row = math.prod(layout.shape) * layout.fill.itemsize
+    return 0 < row < _SHORT_ROW and layout.shape[0] < _MOST_FILLERS and row * len(layout.lengths) < 2 * memory.LARGE
+
+
+def _join_with_filler(rows: Sequence[Any], layout: Layout) -> Array:
+    """Short rows as one join of their bytes with slices of a filler."""
     width, left, cell = layout.shape[0], layout.left, math.prod(layout.shape[1:])
-    row = width * cell * layout.fill.itemsize
-    if not (0 < row < _SHORT_ROW and width < _MOST_FILLERS and row * len(parts) < 2 * memory.LARGE):
-        return None
     fillers = _fillers(layout.fill.tobytes() * cell, 1 << width.bit_length())
-    pieces: list[Any] = [None] * (2 * len(parts))
-    pieces[left::2] = parts
+    pieces: list[Any] = [None] * (2 * len(rows))
+    pieces[left::2] = rows
     pieces[not left :: 2] = fillers.take(width - layout.lengths[:, 0]).tolist()
-    try:
-        return bytearray().join(pieces)
-    except TypeError:  # a strided view has no plain bytes
-        return None
+    return np.ndarray((len(rows), *layout.shape), layout.fill.dtype, bytearray().join(pieces))
 
 
 HOST = NumPy("numpy", np, "cpu")

@@ -81,6 +81,10 @@ class Backend:
         """A NumPy view of an array that we made in this library's host memory, unless it would lose something."""
         return None
 
+    def are_plain_on_host(self, arrays: Sequence[Array]) -> bool:
+        """Whether these arrays of one type lie in host memory, and are nothing but their values."""
+        return False
+
     def state(self) -> Hashable:
         """The library's global settings that dtypes depend on. What was planned under others no longer holds."""
         return None
@@ -189,7 +193,8 @@ class Backend:
 
     def flatten(self, parts: Sequence[Array]) -> Array:
         """All elements in one axis, one sample after another."""
-        if len({part.shape[1:] if part.ndim else None for part in parts}) > 1 or not parts[0].ndim:
+        ranks = {part.ndim for part in parts}
+        if ranks != {1} and (0 in ranks or len({part.shape[1:] for part in parts}) > 1):
             parts = [self.reshape(part, (math.prod(part.shape),)) for part in parts]
         joined = self.concat(parts)
         return self.reshape(joined, (math.prod(joined.shape),))

@@ -92,6 +92,11 @@ class Torch(Backend):
             return None
         return array.numpy(force=True)
 
+    def are_plain_on_host(self, arrays: Sequence[Array]) -> bool:
+        if self.accelerator or type(arrays[0]) not in _PLAIN or not self.knows(arrays[0].dtype) or not runs_eagerly():
+            return False
+        return all([array.is_cpu and array.layout is torch.strided and not array.is_nested for array in arrays])
+
     def state(self) -> Hashable:
         return torch.get_default_dtype()
 
@@ -125,7 +130,8 @@ class Torch(Backend):
 
     def standalone(self, array: Array) -> Array:
         # A view refuses detach_().
-        return array if array.requires_grad or not runs_eagerly() else array.detach()
+        is_view = array._base is not None  # noqa: SLF001
+        return array.detach() if is_view and not array.requires_grad and runs_eagerly() else array
 
     def can_read(self, array: Array) -> bool:
         return self.has_values and runs_eagerly()
@@ -225,9 +231,16 @@ class Torch(Backend):
         return torch.stack(tuple(parts), out=self._output(parts, (len(parts), *parts[0].shape))).contiguous()
 
     def pad(self, parts: Sequence[Array], layout: Layout) -> Array:
-        short = math.prod(layout.shape) * parts[0].itemsize < _LONG_ROW
-        if (short and layout.axes == (0,)) or self.accelerator or not self._are_plain(parts):
+        if self.accelerator or not self._are_plain(parts):
             return super().pad(parts, layout)
+        if (
+            layout.axes == (0,)
+            and math.prod(layout.shape) * layout.fill.itemsize < _LONG_ROW
+            and layout.dtype not in SMALL_FLOATS
+        ):
+            flat = memory.empty((sum(layout.lengths.ravel().tolist()), *layout.shape[1:]), layout.fill.dtype)
+            torch.cat(tuple(parts), out=torch.from_numpy(flat))
+            return torch.from_numpy(HOST.spread(flat.ravel(), layout))
         out, fill = _empty(layout.block, parts[0].dtype), self.adopt(layout.fill, HOST, layout.dtype)
         if layout.axes != (0,) or len(parts) < len(layout.lengths):
             return write_padded(out, parts, layout, fill)

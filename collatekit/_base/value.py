@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType, NoneType
 from typing import Any
 
@@ -61,7 +61,7 @@ def arguments_of(value: Value) -> dict[str, Any]:
     }
 
 
-def plain_key(value: Any, depth: int = 0) -> Hashable | None:
+def plain_key(value: Any, depth: int = 0) -> object:
     """A key that only the same options give, where 1 is neither True nor 1.0. None if they hold other objects."""
     if type(value) in _PLAIN:
         return repr(value)

@@ -17,7 +17,7 @@ from .._tree import RECORDS, is_array, kind_of
 
 STACK, KEEP = rule_for(Stack()), rule_for(Keep())
 _NUMBERS, _OBJECTS, _RECORD, _EMPTY = "array data", "an object or text", "a record", "an empty list"
-_PLAIN = {int, float, bool}
+_PLAIN, _TEXT = {int, float, bool}, {str}
 
 
 def classify(field: Field, settings: Settings) -> Rule | None:
@@ -27,6 +27,8 @@ def classify(field: Field, settings: Settings) -> Rule | None:
         return rule
     if types and types <= _PLAIN:
         return STACK
+    if types == _TEXT and field.present is field.values:
+        return KEEP
     refuse_unfaithful(field)
     kinds = set(map(kind_of, types))
     if kinds <= {"object"}:
@@ -73,10 +75,10 @@ def _scanned(field: Field) -> Numbers | None:
 
 
 def _has_text(field: Field) -> bool:
-    if not any(issubclass(cls, np.ndarray | np.generic) for cls in field.types):
+    if not any([issubclass(cls, (np.ndarray, np.generic)) for cls in field.types]):
         return False
     dtypes = {value.dtype for value in field.present} if len(field.types) == 1 else None
-    return any(dtype.kind in "OSUT" for dtype in dtypes) if dtypes else not all(map(is_array, field.present))
+    return any([dtype.kind in "OSUT" for dtype in dtypes]) if dtypes else not all(map(is_array, field.present))
 
 
 def _has_axis(value: Any) -> bool:

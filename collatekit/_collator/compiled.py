@@ -71,16 +71,16 @@ class CompiledPlans:
 
     def offer(
         self,
-        structure: Hashable,
+        structure: object,
         fields: Sequence[Field],
         arrays: Sequence[Field],
         make: Callable[[], CompiledPlan | None],
     ) -> None:
         """Try first, from now on, what `make` gives for fields like these. It is asked once for each kind of them."""
         tables = [field.table() for field in arrays]
-        if not (_native.core and HOST.tuned and fields) or None in tables:
+        if not (_native.core and HOST.tuned and arrays) or None in tables:
             return
-        output = fields[0].destination.output()
+        output = arrays[0].destination.output()
         if output.accelerator:
             return
         kinds = [table.kind for table in tables if table]

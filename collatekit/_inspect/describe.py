@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from html import escape
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -57,6 +56,8 @@ class Description:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
+        from html import escape  # here, since it loads a table of all entities
+
         def row(tag: str, cells: tuple[str, ...], picture: str) -> str:
             aligned = zip(("right" if heading in _NUMERIC else "left" for heading in _HEADINGS), cells, strict=True)
             style = "padding:2px 10px;white-space:pre;text-align:"

@@ -21,13 +21,12 @@ from .._columns.column import Column
 from .._columns.destination import Destination
 from .._columns.field import Field, as_samples, iterate
 from .._columns.reading import read_arrays
-from .._rules import Keep, Pad, Stack
-from .._rules.protocol import RuleOptions
+from .._rules import Keep, Pad, Stack, rule_for
 from .._rules.settings import Settings
 
 
 class _Advice(NamedTuple):
-    rule: RuleOptions
+    rule: Any  # a rule's options
     note: str
 
 
@@ -65,7 +64,7 @@ def suggest(samples: Any, *, limit: int = 256) -> str:
 def _lines(advice: Any, lead: str, indent: str) -> list[str]:
     if isinstance(advice, _Advice):
         code = repr(advice.rule)
-        if isinstance(advice.rule, Pad) and "fill" not in arguments_of(advice.rule):
+        if rule_for(advice.rule).pads and "fill" not in arguments_of(advice.rule):
             code = code.replace("Pad(", "Pad(0, ", 1)
         return [f"{indent}{lead}ck.{code},  # {' '.join(advice.note.split())}"]
     inner = [line for key, each in advice.items() for line in _lines(each, f"{key!r}: ", f"{indent}    ")]
@@ -105,7 +104,7 @@ def _advise_record(field: Field, container: Any) -> dict[Any, Any] | None:
             key == "input_ids"
             and "attention_mask" in columns
             and isinstance(advice, _Advice)
-            and isinstance(advice.rule, Pad)
+            and rule_for(advice.rule).pads
         ):
             name = "attention_mask"  # as tokenizers call it
             advice = advice._replace(rule=replace(advice.rule, mask=name))
@@ -119,7 +118,7 @@ def _advise_record(field: Field, container: Any) -> dict[Any, Any] | None:
             except CollateError:
                 while name in columns:
                     name += "_"
-                found[key] = advice._replace(rule=replace(advice.rule, mask=name))  # type: ignore[call-arg]
+                found[key] = advice._replace(rule=replace(advice.rule, mask=name))
     return {key: advice for key, advice in found.items() if advice} or None
 
 

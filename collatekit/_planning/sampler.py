@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import heapq
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -72,6 +71,8 @@ class TokenBatchSampler:
             "buckets": width.buckets and list(width.buckets),
             "max_rows": None if max_rows is None else integer("max_rows", max_rows, 1),
         }
+        import hashlib  # here, since it loads OpenSSL
+
         options["lengths"] = hashlib.sha256(self._lengths.astype("<i8").tobytes()).hexdigest()
         order = longest_first(self._lengths)
         ordered = self._lengths[order]

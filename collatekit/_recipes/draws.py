@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import multiprocessing
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -48,6 +47,8 @@ class Random(Value):
         self._set(_calls=call + 1)
         # Each worker gets a copy of the counter, anew in every epoch. torch gives its workers seeds to tell them
         # apart. Other loaders' workers may even share a name, but multiprocessing numbers them as they start.
+        import multiprocessing  # here, since it would be a fifth of the time that importing collatekit takes
+
         worker = worker_info()
         process = divmod(worker.seed, 2**32) if worker else multiprocessing.current_process()._identity  # noqa: SLF001
         return [1, self.rank, call, len(process), *process, self.seed]

@@ -17,7 +17,7 @@ from .._planning.bins import Groups, Strategy, check_strategy, group
 from .._planning.pieces import Pieces, cut_into_pieces, lay_out
 from .._planning.stream import OVERFLOW_FIX, PackStream
 from .._rules import Pad
-from .._rules.packed import PackedRule, check_token_options
+from .._rules.packed import PackedRule, check_token_options, padded_options
 from .._rules.settings import as_rules, freeze_rules
 from .fields import SampleReader
 from .tokens import read_per_token, write_all
@@ -62,8 +62,8 @@ class Pack(Batcher):
         choice("overflow", self.overflow, "error", "truncate", "split")
         self._set(length=integer("length", self.length, 1), rules=freeze_rules(self.rules))
         self._set(max_segments=check_strategy(self.strategy, self.max_segments))
-        given = {"input_ids": Pad()} if self.rules is None else self.rules
-        pads = {key: each for key, each in given.items() if isinstance(each, Pad)} if isinstance(given, Mapping) else {}
+        rules = as_rules({"input_ids": Pad()} if self.rules is None else self.rules)
+        pads = padded_options(rules)
         if not pads:
             raise CollateError(f"rules must be a dict that gives each packed field a Pad(), but is {self.rules!r}.")
         for key, options in pads.items():
@@ -77,7 +77,7 @@ class Pack(Batcher):
             raise CollateError(f"segment_ids, positions and sample_index need keys of their own, but all are {keys}.")
         lead = required[0]
         packed = {key: PackedRule(each, self.length, marks if key == lead else None) for key, each in pads.items()}
-        reader = SampleReader(packed, as_rules(given), lead if len(packed) == 1 else None, self.backend, self.device)
+        reader = SampleReader(packed, rules, lead if len(packed) == 1 else None, self.backend, self.device)
         self._set(_packed=packed, _lead=lead, _reader=reader)
 
     def _collate(

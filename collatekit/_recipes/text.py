@@ -23,7 +23,7 @@ from .._collator.planner import add_row_mask
 from .._columns.column import Column
 from .._rules import Pad, Rule
 from .._rules.arrays import ArrayRule
-from .._rules.packed import check_token_options
+from .._rules.packed import check_token_options, padded_options
 from .._rules.pad import PadRule, WidthOptions
 from .._rules.protocol import Place
 from .._rules.settings import Settings, as_rules, freeze_rules
@@ -58,8 +58,8 @@ class TextRecipe(WidthOptions, Batcher):
             raise CollateError(f"rules must be a dict of the other fields' rules, but is {self.rules!r}.")
         self._set(pad_id=integer("pad_id", self.pad_id), rules=freeze_rules(self.rules))
         self._normalize_width()
-        given, rules = self.rules or {}, as_rules(self.rules or {})
-        followers = {key: each for key, each in given.items() if isinstance(each, Pad) and each.like in (IDS, LABELS)}
+        rules = as_rules(self.rules or {})
+        followers = {key: each for key, each in padded_options(rules).items() if each.like in (IDS, LABELS)}
         for key, options in followers.items():
             check_token_options(key, options)
         for key in (IDS, MASK, *self._reads):

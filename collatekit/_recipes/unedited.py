@@ -41,8 +41,8 @@ def compile_unedited(
         steps.append((write, places[column.field], 0 if key == IDS else _EXTENT, column.field.path or ()))
     if MASK in fields:
         steps.append((_check_mask, places[fields.own[MASK]], _EXTENT, (MASK,)))
-    tables = [field.table() for field in places]
-    leaves = tuple(LeafPattern(at, None, table and table.kind, False, True) for at, table in enumerate(tables))
+    kinds = [table.kind for field in places if (table := field.table())]
+    leaves = tuple(LeafPattern(at, None, kind, False, True) for at, kind in enumerate(kinds))
     pattern: Pattern = leaves[0]
     if kind_of(cls := type(fields.samples[0])) == "mapping":
         pattern = RecordPattern(BY_KEY, cls, opener_of(cls), tuple(fields.keys), len(leaves), leaves)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -58,6 +59,7 @@ class ArrayRule(Rule):
         self.kind = kind_of_fill(fill)
         self.asked = {role: key for role in extras if (key := getattr(options, role))}
         self.declares_type = options.dtype is not None and options.shape is not None
+        self.takes_as_is = options.dtype is None and options.shape is None
         self.names_keys_after_field = True in self.asked.values()
 
     def added_keys(self, key: Any) -> dict[str, Any]:
@@ -77,8 +79,8 @@ class ArrayRule(Rule):
             roles.remove("mask")
         if place.carried or place.followers:
             roles.append("extent")
-        rule = object.__new__(type(self))
-        rule.__dict__.update(self.__dict__, roles=("values", *roles))
+        rule = copy.copy(self)
+        rule.roles = ("values", *roles)
         rule.arrangement = self.arrange(place, rule.roles)
         return rule
 

@@ -74,6 +74,12 @@ class FlattenedRule(Rule):
         return FlattenedView(field.value, field.extras, offsets)
 
 
+def padded_options(rules: Any) -> dict[Any, Pad]:
+    """The options of the fields that these rules pad, by key."""
+    found = rules.items() if type(rules) is dict else ()
+    return {key: rule.options for key, rule in found if isinstance(rule, Rule) and rule.pads}
+
+
 def check_token_options(key: Any, options: Pad) -> None:
     """A per-token field takes its layout from the batch's tokens."""
     extra = sorted(set(arguments_of(options)) - {"fill", "dtype", "shape", "optional", "like"})

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from .. import _native
 from .._arrays.arrangement import Extent
 from .._arrays.batch_array import BatchArray
 from .._arrays.fill import normalize_fill
 from .._arrays.functions import Padded
 from .._arrays.padding import Padding
 from .._arrays.width import FREE, PadSpec, PerAxis, Side, normalize_spec
+from .._arrays.without_core import pad_plain
 from .._backends.compiler import uncompiled
 from .._base.dtypes import name_of
 from .._base.errors import CollateError
@@ -103,6 +105,7 @@ class Pad(WidthOptions, ArrayOptions):
 
 class PadRule(ArrayRule):
     bundle = Padded
+    pads = True
     arrangement: Padding
 
     def __init__(self, options: Pad) -> None:
@@ -124,7 +127,8 @@ class PadRule(ArrayRule):
 
     def collate(self, field: Field, extent: Extent | None) -> list[Any]:
         if not self.options.nested:
-            return self.arrangement.write(self.read(field), extent)
+            plain = not _native.core and self.takes_as_is and extent is None
+            return (plain and pad_plain(field, self.arrangement)) or self.arrangement.write(self.read(field), extent)
         if not self.optional:
             field.require_all()
         sequences, lead = _unnest(field, extent)

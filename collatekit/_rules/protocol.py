@@ -51,6 +51,7 @@ class Rule:
     leader: Any = None  # the key of the sibling that this field follows
     bundle: Any = None  # the named tuple that holds the added arrays where no key can be added
     makes_arrays = False
+    pads = False  # whether a recipe or `Pack` may lay its field out with the tokens
     runs_user_code = False
 
     def __init__(self, options: Any) -> None:

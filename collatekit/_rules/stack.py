@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from .. import _native
 from .._arrays.fill import normalize_fill
 from .._arrays.functions import Padded
 from .._arrays.stacking import STACKING, Stacking
+from .._arrays.without_core import stack_plain
 from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
 from .._base.options import integer
@@ -54,12 +56,15 @@ class StackRule(ArrayRule):
     def __init__(self, options: Stack) -> None:
         super().__init__(options, 0 if options.fill is None else options.fill, ["mask"])
         self.layout = ("stacked", options.axis)
+        self.is_plain = self.takes_as_is and options.axis == 0 and not options.mask
         self.rows_first = options.axis == 0
 
     def arrange(self, place: Place, roles: Sequence[str]) -> Stacking:
         return Stacking(self.options.axis, self.fill, [role for role in roles if role != "extent"])
 
     def collate(self, field: Field, extent: None) -> list[Any]:
+        if not _native.core and self.is_plain and (arrays := stack_plain(field)):
+            return arrays
         arrays = self.arrangement.write(self.read(field))
         return [*arrays, field.rows] if "extent" in self.roles else arrays  # all that a carried mask needs
 
