@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ._backends import cache_by_type, is_array_type
+from ._backends.registry import plain_type
 from ._base.errors import MAX_DEPTH, TOO_DEEP, Attribute, CollateError
 
 Kind = Literal["array", "number", "list", "mapping", "named tuple", "dataclass", "tuple", "object"]
@@ -109,7 +110,7 @@ def container_of(record: Any) -> Container:
         return Container(cls, record.default_factory)
     kind = kind_of(cls)
     if cls is OrderedDict or kind in ("named tuple", "dataclass"):
-        return Container(cls)
+        return Container(plain_type(cls))
     return {"mapping": DICT, "tuple": TUPLE}.get(kind, LIST)
 
 

@@ -19,7 +19,8 @@ IDLE_CAP = 1 << 30
 ALIGNMENT = 64  # JAX takes memory with this alignment without a copy
 _MOST_SHELVES = 64
 
-allocator: ContextVar[Callable[[int], Buffer] | None] = ContextVar("allocator", default=None)
+# Where large arrays are built instead, if it gives the memory.
+allocator: ContextVar[Callable[[int], Buffer | None] | None] = ContextVar("allocator", default=None)
 
 
 class _Ticket(weakref.ref["_Lease"]):
@@ -90,7 +91,8 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
     if nbytes < REUSED:
         return np.empty(shape, dtype)
     allocate = allocator.get() if nbytes >= LARGE else None
-    return np.ndarray(shape, dtype, allocate(nbytes) if allocate else np.asarray(_lease(nbytes)))
+    buffer = allocate(nbytes) if allocate else None
+    return np.ndarray(shape, dtype, np.asarray(_lease(nbytes)) if buffer is None else buffer)
 
 
 def release_memory() -> int:

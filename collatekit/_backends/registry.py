@@ -28,6 +28,13 @@ def cache_by_type(function: Callable[[type], T]) -> Callable[[type], T]:
     return lru_cache(maxsize=1024)(function)
 
 
+STANDS_FOR = "_collatekit_stands_for"  # on the subclass that a worker's batch has in place of its container
+
+
+def plain_type(cls: type) -> type:
+    return getattr(cls, STANDS_FOR, cls)
+
+
 @cache_by_type
 def _library_name(cls: type) -> str | None:
     if issubclass(cls, np.ndarray | np.generic):

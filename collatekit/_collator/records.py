@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
+from .._backends.registry import plain_type
 from .._columns.field import Field
 from .._rules import Rule
 from .._rules.settings import Positions
@@ -22,7 +23,8 @@ def common_container(field: Field, rule: Any) -> Container:
         return TUPLE if isinstance(rule, Positions) else DICT
     first = field.present[0]
     kinds = {kind_of(cls) for cls in field.types}
-    if len(field.types) > 1 and kinds != {"mapping"} and not kinds <= {"tuple", "list"}:
+    alike = len(field.types) == 1 or len(set(map(plain_type, field.types))) == 1
+    if not alike and kinds != {"mapping"} and not kinds <= {"tuple", "list"}:
         raise mismatch(field, next(row for row in field.rows if type(field.values[row]) is not type(first)))
     if rule is not None:
         fitting = {"tuple", "list", "named tuple"} if isinstance(rule, Positions) else {*RECORDS, "list"}
@@ -33,7 +35,7 @@ def common_container(field: Field, rule: Any) -> Container:
                 f"found {type(first).__name__}, but its rules are a {form}.\n"
                 "Rules mirror the sample: a dict for a mapping, a tuple for a tuple, a lone rule for an array.",
             )
-    if len(field.types) == 1:
+    if alike:
         return container_of(first)
     return DICT if kinds == {"mapping"} else TUPLE
 

@@ -1,129 +1,141 @@
-"""Shared memory in which a loader's worker builds its large batches (Linux).
+"""Shared memory in which a loader's worker builds its large arrays.
 
-A block is an anonymous file, so the kernel frees it with its last user, however that one ends. Whoever
-receives a block holds a shared `flock` on it for as long as any descriptor or mapping of it lives, in forked
-children too. The worker writes to a block again only if it can lock it alone and holds no array in it.
+Each array has a block of its own, so whoever keeps one field keeps only that. Once a block is sent, nobody writes to
+its file: both sides map it privately, so that neither sees what the other changes. The receiver holds a shared `flock`
+for as long as it has the block mapped, in forked children too. The worker uses a block again only if it can lock it
+alone, and holds no array in it.
 """
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
+import io
 import mmap
 import os
 import threading
 import weakref
+from collections.abc import Callable
 
 import numpy as np
 
-from .._backends.memory import ALIGNMENT, IDLE_CAP, Buffer
-from .._base.errors import CollateError
+from .._backends.memory import IDLE_CAP, Buffer
+from .mapping import address_of, anonymous_file, map_file, reserve
 
-_MOST_BLOCKS = 8  # a loader has about four batches of a worker in use or on their way
-
-
-class _Span:
-    """The base of an array in a block, and of all its views."""
-
-    def __init__(self, block: Block, memory: Buffer, offset: int) -> None:
-        self.block, self.memory, self.offset = block, memory, offset
-        self.__array_interface__ = memory.__array_interface__
+_MOST_BLOCKS = 32  # each holds a descriptor
+_CALLS_IN_FLIGHT = 2  # an array that the worker still holds after so many more calls is being kept
+_CALLS_UNUSED = 8  # a block that no call has wanted for so long is of a size that has passed
 
 
 class Block:
-    def __init__(self) -> None:
-        self.descriptor = os.memfd_create("collatekit")
-        weakref.finalize(self, os.close, self.descriptor)
-        self.mapping = np.empty(0, np.uint8)
-        self.used = 0
+    def __init__(self, size: int) -> None:
+        self.file = io.FileIO(anonymous_file(), "r+")
+        try:
+            os.posix_fallocate(self.file.fileno(), 0, size)  # which fails here, and not as a bus error later
+            self.region = reserve(size)
+        except BaseException:
+            self.file.close()
+            raise
+        self.address = address_of(self.region)
+        self.writable = False  # whether the worker's writes reach the file
+        self.call = 0  # the last that used it
+        self._array: Callable[[], Buffer | None] = lambda: None
 
     def allocate(self, nbytes: int) -> Buffer:
-        with _worker.lock:
-            start = self.used + -self.used % ALIGNMENT
-            if start + nbytes > self.mapping.size:
-                size = start + nbytes + nbytes // 8
-                os.posix_fallocate(self.descriptor, 0, size)  # fails here, and not as a bus error later
-                mapped = mmap.mmap(self.descriptor, size, mmap.MAP_SHARED | mmap.MAP_POPULATE)
-                self.mapping = np.frombuffer(mapped, np.uint8)
-            self.used = start + nbytes
-            span = _Span(self, self.mapping[start : self.used], start)
-            key = id(span)
-            _worker.spans[key] = weakref.ref(span, lambda _: _worker.spans.pop(key, None))
-            return np.asarray(span)
+        if not self.writable:
+            map_file(self.region, self.file.fileno(), shared=True)
+            self.writable = True
+        array = np.frombuffer(self.region, np.uint8, nbytes)  # the base of all its views
+        self._array = weakref.ref(array)
+        return array
+
+    def is_held_here(self) -> bool:
+        return self._array() is not None
 
     def is_free(self) -> bool:
-        if any(span.block is self for span in _worker.live_spans()):
+        if self.is_held_here():
             return False
         try:
-            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
-        fcntl.flock(self.descriptor, fcntl.LOCK_UN)
+        fcntl.flock(self.file, fcntl.LOCK_UN)
         return True
 
-    def lend(self) -> int:
-        """A descriptor for the receiver. It is opened anew, since a lock belongs to one opening."""
-        descriptor = os.open(f"/proc/self/fd/{self.descriptor}", os.O_RDWR)
-        fcntl.flock(descriptor, fcntl.LOCK_SH)
-        return descriptor
+    def seal(self) -> None:
+        """From now on, what the worker writes to its array stays in the worker."""
+        map_file(self.region, self.file.fileno(), shared=False)
+        self.writable = False
+
+    def lend(self) -> io.FileIO:
+        """The file for the receiver. It is opened anew, since a lock belongs to one opening."""
+        file = io.FileIO(f"/proc/self/fd/{self.file.fileno()}")
+        fcntl.flock(file, fcntl.LOCK_SH)
+        return file
 
 
-class _Worker:
-    """This process's blocks. The lock is shared with the thread that pickles batches."""
+class Pool:
+    """This process's blocks. Take `lock` around each use: the thread that pickles batches has them too."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.blocks: list[Block] = []
-        self.spans: dict[int, weakref.ref[_Span]] = {}
+        self.blocks: list[Block] = []  # the one that was used last comes last
+        self.calls = 0
 
-    def live_spans(self) -> list[_Span]:
-        return [span for reference in self.spans.copy().values() if (span := reference()) is not None]
+    def start_call(self) -> None:
+        self.calls += 1
+        for block in list(self.blocks):
+            age = self.calls - block.call
+            if age > _CALLS_UNUSED or (age > _CALLS_IN_FLIGHT and block.is_held_here()):
+                self._forget(block)
 
+    def allocate(self, nbytes: int) -> tuple[Block, Buffer]:
+        block = next(
+            (each for each in self.blocks if nbytes <= len(each.region) <= nbytes * 5 // 4 and each.is_free()), None
+        )
+        if block is None:
+            outgrown = [each for each in self.blocks if nbytes // 2 <= len(each.region) < nbytes * 2 and each.is_free()]
+            for each in outgrown[:1]:  # it goes before its successor comes
+                self._forget(each)
+            size = nbytes + nbytes // 16
+            block = Block(size + -size % mmap.PAGESIZE)
+        else:
+            self.blocks.remove(block)
+        self.blocks.append(block)
+        block.call = self.calls
+        while len(self.blocks) > 1 and (
+            len(self.blocks) > _MOST_BLOCKS or sum(len(each.region) for each in self.blocks) > IDLE_CAP
+        ):
+            self._forget(self.blocks[0])
+        return block, block.allocate(nbytes)
 
-_worker = _Worker()
-os.register_at_fork(after_in_child=lambda: _Worker.__init__(_worker))
-
-
-class BatchAllocator:
-    """The allocator of one batch: all that it gives lies in one block."""
-
-    def __init__(self, span: _Span | None = None) -> None:
-        self._first = span  # keeps the block from being taken for free
-
-    @property
-    def block(self) -> Block | None:
-        return None if self._first is None else self._first.block
-
-    def allocate(self, nbytes: int) -> Buffer:
-        try:
-            with _worker.lock:
-                array = (self.block or _free_block()).allocate(nbytes)
-        except OSError as error:
-            raise CollateError(
-                f"shared memory has no room for {nbytes:,} more bytes ({error}).\n"
-                "Use smaller batches, fewer workers or a lower prefetch_factor, or raise the memory limit."
-            ) from error
-        self._first = self._first or array.base  # type: ignore[assignment]
-        return array
-
-    def offset_of(self, address: int, nbytes: int) -> int | None:
-        """Where this memory lies in the batch's block. The first block that is met becomes the batch's."""
-        for span in _worker.live_spans():
-            inside = address - span.__array_interface__["data"][0]
-            if 0 <= inside <= span.memory.size - nbytes and self.block in (None, span.block):
-                self._first = self._first or span
-                return int(span.offset + inside)
+    def holding(self, address: int, nbytes: int) -> Block | None:
+        """The block that this memory fills most of, if it has not been sent before."""
+        for block in self.blocks:
+            inside = 0 <= address - block.address <= len(block.region) - nbytes
+            if inside and block.writable and len(block.region) <= nbytes * 3 // 2:
+                return block
         return None
 
+    def _forget(self, block: Block) -> None:
+        """Its memory stays for as long as an array views it, here or in the receiver."""
+        self.blocks.remove(block)
+        block.file.close()
 
-def _free_block() -> Block:
-    blocks = _worker.blocks
-    block = next((block for block in blocks if block.is_free()), None)
-    if block is not None:
-        blocks.remove(block)
-    if block is None or block.used < block.mapping.size // 2:  # a kept batch would pin what it does not use
-        block = Block()
-    block.used = 0
-    blocks.append(block)
-    while len(blocks) > _MOST_BLOCKS or sum(each.mapping.size for each in blocks) > IDLE_CAP:
-        del blocks[0]
-    return block
+
+def _start_anew() -> None:
+    """A forked child must not write to its parent's blocks."""
+    for block in pool.blocks:
+        block.file.close()
+    Pool.__init__(pool)
+
+
+pool = Pool()
+os.register_at_fork(after_in_child=_start_anew)
+
+
+def allocate_shared(nbytes: int) -> Buffer | None:
+    """None if the system refuses. The array is then built in private memory, and sending it finds another way."""
+    with pool.lock, contextlib.suppress(OSError):
+        return pool.allocate(nbytes)[1]
+    return None

@@ -23,10 +23,12 @@ def hand_over(collate: Callable[[Any], Any], samples: Any) -> Any:
         return run_uncompiled(hand_over, collate, samples)
     if "torch.utils.data" not in modules or worker_info() is None or sys.platform != "linux" or memory.allocator.get():
         return collate(samples)
-    from .blocks import BatchAllocator
+    from .blocks import allocate_shared, pool
     from .parcel import wrap
 
-    token = memory.allocator.set(BatchAllocator().allocate)
+    with pool.lock:
+        pool.start_call()
+    token = memory.allocator.set(allocate_shared)
     try:
         return wrap(collate(samples))
     finally:
