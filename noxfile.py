@@ -69,7 +69,7 @@ def jax(session):
 @nox.session(tags=["tests"])
 def pipelines(session):
     """Conversions between libraries, real models and other loaders, and the whole manual."""
-    packages = ["transformers", "accelerate", "datasets", "grain", "torchdata", "ray[data]", "pandas"]
+    packages = ["transformers", "accelerate", "datasets", "grain", "torchdata", "ray[data]", "pandas", "pillow"]
     paths = [
         "tests/with_models",
         "tests/with_pipelines",
@@ -85,6 +85,12 @@ def free_threaded(session):
     """conda-forge's Python without the GIL. It needs micromamba."""
     session.conda_install("python-freethreading", channel="conda-forge")
     test(session, "numpy")
+
+
+@nox.session(tags=["tests"], venv_backend="micromamba", python="3.11")
+def conda(session):
+    """Real DataLoaders on conda-forge's Python, which has no `os.memfd_create`. It needs micromamba."""
+    test(session, "torch", TORCH, paths=["tests/with_torch/test_loader.py", "tests/with_torch/test_transport.py"])
 
 
 @nox.session(tags=["tests"])
@@ -130,8 +136,13 @@ def sanitizers(session):
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",  # a test counts leaks instead
         "PYTHONMALLOC": "malloc",
     }
-    # ASan reserves more address space than that cap, and its allocator can deadlock in a loader's forked worker.
-    chosen = ["-k", "not cap_on_memory and not loader and not worker", "--cases", "10000"]
+    # ASan reserves more address space than those caps, and its allocator can deadlock in a loader's forked worker.
+    chosen = [
+        "-k",
+        "not cap_on_memory and not one_wrong and not loader and not worker and not transport",
+        "--cases",
+        "10000",
+    ]
     session.run("pytest", "-q", "-n", "auto", "--with", "numpy,torch", *chosen, *session.posargs, env=env)
 
 

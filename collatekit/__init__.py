@@ -5,6 +5,7 @@ from ._arrays.functions import Padded, Ragged, concat, length_mask, pad, stack, 
 from ._arrays.time_major import TimeMajor, pack_time_major, unpack_time_major
 from ._backends.memory import release_memory
 from ._base.errors import CollateError
+from ._base.public import publish as _publish
 from ._collator.collator import Collator, collate, split, unbatch
 from ._inspect.describe import describe
 from ._inspect.suggest import suggest
@@ -56,7 +57,6 @@ __all__ = [
     "unpad",
 ]
 
-# Pickles name a class by its module. The private modules may move; this one will not.
 for _name in __all__:
-    globals()[_name].__module__ = __name__
+    _publish(globals()[_name], __name__)
 del _name

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
-from functools import lru_cache, reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ import torch
 from torch.utils.data._utils import collate as _theirs  # where torch's docs tell users to register types
 
 from ._base.dtypes import name_of
-from ._base.errors import MAX_DEPTH, TOO_DEEP
+from ._base.errors import MAX_DEPTH, TOO_DEEP, CollateError
+from ._base.options import is_iterable
 from ._collator.classify import mismatch
 from ._collator.compiled import Finish
 from ._collator.planner import Planner
@@ -38,7 +39,17 @@ def default_collate(batch: Sequence[Any]) -> Any:
 
     Types that are registered in torch's `default_collate_fn_map` go to their functions.
     """
-    return hand_over(_collate, batch)
+    try:
+        return hand_over(_collate, batch)
+    except CollateError as error:
+        error.__class__ = _Refusal
+        raise
+
+
+class _Refusal(CollateError, TypeError, RuntimeError, KeyError, IndexError):
+    """Also all that torch raises for bad samples, so that handlers written for its function catch it."""
+
+    __str__ = ValueError.__str__  # a KeyError would show its message in quotes
 
 
 def _collate(batch: Sequence[Any]) -> Any:
@@ -53,9 +64,10 @@ class _Planner(Planner):
     def __init__(self) -> None:
         super().__init__(Settings(), "torch")
         self.registered = dict(_theirs.default_collate_fn_map)
+        self._rules: dict[tuple[int, type], Rule] = {}  # of the registered functions
 
     def start_walk(self) -> Walk:
-        return _Walk(self.settings)
+        return _Walk(self.settings, partial(_infer, self._rules))
 
     def finisher(self, structure: Structure, destination: Destination) -> Finish | None:
         return None if _is_plain(structure) else lambda batch, samples: _in_own_containers(structure, batch, samples[0])
@@ -67,15 +79,19 @@ _planners: dict[type, _Planner] = {}
 class _Walk(Walk):
     """Finds the fields as torch does: by the first sample, and with every list a record."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, infer: Callable[[Field], Rule | None]) -> None:
         super().__init__(settings)
+        self.infer = infer
         self.goes_by_type = True
 
     def inference(self) -> Callable[[Field], Rule | None]:
-        return _infer
+        return self.infer
+
+    def place_numbers(self) -> None:
+        """They stay on the CPU, wherever the tensors lie."""
 
     def node(self, field: Field, rule: None) -> Structure:
-        if found := _infer(field):
+        if found := self.infer(field):
             return self.leaf(field, found, True)
         if len(field.path or ()) >= MAX_DEPTH:
             raise field.error(0, TOO_DEEP)
@@ -88,14 +104,15 @@ class _Walk(Walk):
             name = type(first).__name__
             raise field.error(0, f"found {name}, which default_collate does not take.\nA Collator leaves it a list.")
         nodes = {key: self.node(field.child(key, each), None) for key, each in values.items()}
-        return self.finish_record(field, container, nodes, len(nodes))
+        return self.finish_record(field, container, values, nodes, len(nodes))
 
 
-def _infer(field: Field) -> Rule | None:
+def _infer(rules: dict[tuple[int, type], Rule], field: Field) -> Rule | None:
     first, table = field.values[0], _theirs.default_collate_fn_map
     custom = table.get(type(first)) or next((table[cls] for cls in table if isinstance(first, cls)), None)
     if custom is not None and getattr(custom, "__module__", None) != _theirs.__name__:
-        return _registered_rule(custom, type(field.values))
+        cls = type(field.values)
+        return rules.setdefault((id(custom), cls), _registered_rule(custom, cls))
     if isinstance(first, str | bytes):
         return _TEXT_RULES[type(field.values)]
     field.require_all()
@@ -111,7 +128,7 @@ class _NumbersRule(StackRule):
             return self.write(self.read(field))
         return super().collate(field, extent)
 
-    def read(self, field: Field) -> Column:
+    def read(self, field: Field, defer: bool = False) -> Column:
         return read(field, _dtype(field))
 
 
@@ -120,7 +137,6 @@ _NUMBERS = _NumbersRule(Stack())
 _TEXT_RULES = {list: rule_for(list), tuple: rule_for(tuple)}
 
 
-@lru_cache(maxsize=64)
 def _registered_rule(function: Callable[..., Any], cls: type) -> Rule:
     return rule_for(lambda values: function(cls(values), collate_fn_map=_theirs.default_collate_fn_map))
 
@@ -167,6 +183,9 @@ def _open_mappings(field: Field) -> ValuesByKey:
 
 def _open_sequences(field: Field, first: Sequence[Any]) -> ValuesByKey:
     _require(field, (Sequence, np.ndarray, torch.Tensor))
+    for row, value in enumerate(field.values if len(field.types) > 1 else ()):
+        if not is_iterable(value):  # an array with no axis
+            raise mismatch(field, row)
     names = getattr(first, "_fields", None)
     alike = len(field.types) == 1 and len(set(map(len, field.values))) == 1
     for row, value in enumerate(() if alike else field.values):
@@ -188,7 +207,8 @@ def _in_own_containers(node: Structure, batch: Any, first: Any) -> Any:
     if isinstance(node, Leaf):
         return batch
     for key, child in zip(node.keys, node.children, strict=True):
-        batch[key] = _in_own_containers(child, batch[key], first[key])
+        if not _is_plain(child):
+            batch[key] = _in_own_containers(child, batch[key], first[key])
     if isinstance(first, tuple):
         return type(first)(*batch) if hasattr(first, "_fields") else batch
     if type(first) in (dict, list):

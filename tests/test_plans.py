@@ -1,5 +1,6 @@
 """What a collator remembers shows in nothing but its speed."""
 
+import collections
 import gc
 import pickle
 import random
@@ -123,3 +124,22 @@ def test_a_callable_runs_once_for_each_batch():
     for value in [1, 1, 1, 2**30, 1]:  # the core leaves the large one to Python
         collator([{"name": value, "x": [value]}])
     assert calls == [[1], [1], [1], [2**30], [1]]
+
+
+def test_a_defaultdict_keeps_its_own_factory():
+    collator = ck.Collator()
+    for factory in (None, None, None, list, int):
+        assert collator([collections.defaultdict(factory, a=1)]).default_factory is factory
+
+
+@pytest.mark.parametrize("make", [ck.Collator, lambda: ck.CausalLM(0)])
+def test_a_mapping_that_makes_its_values_is_read_once(make):
+    class Lazy(collections.UserDict):
+        def __getitem__(self, key):
+            reads.append(key)
+            return np.ones(2, self.data[key])
+
+    collator, reads = make(), []
+    for dtype in ["int32"] * 3 + ["int64"]:
+        collator([Lazy(input_ids=dtype)])
+    assert len(reads) == 4

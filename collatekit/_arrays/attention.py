@@ -8,6 +8,7 @@ from .._backends import HOST, Array, place_of
 from .._backends.compiler import uncompiled
 from .._base.dtypes import info, name_of
 from .._base.errors import CollateError
+from .._base.options import flag
 from .._columns.destination import require_affordable
 from .._tree import is_array
 from .fill import scalar_fill
@@ -36,7 +37,7 @@ def segment_mask(segment_ids: Any, *, causal: bool = True, dtype: Any = None) ->
     with output.scope():
         query, key, places = ids[:, None, :, None], ids[:, None, None, :], output.arange(ids.shape[1])
         allowed = (query == key) & ((query != 0) | (places[:, None] == places))
-        if causal:
+        if flag("causal", causal):
             allowed = allowed & (places[:, None] >= places)
         if name == "bool":
             return allowed

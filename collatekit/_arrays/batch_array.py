@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array, place_of
-from .._base.errors import CollateError
+from .._base.errors import CollateError, require_axes
 from .._base.offsets import Ints, Shape
 from .._tree import is_array
 
@@ -21,6 +21,8 @@ class BatchArray:
     def __init__(self, array: Array) -> None:
         if not is_array(array):
             raise CollateError(f"found {type(array).__name__}, but expected an array.")
+        if getattr(array, "is_nested", False):
+            raise CollateError("found a nested tensor, but expected a dense one.\nCall to_padded_tensor on it.")
         self.original = self.array = array
         self.output = self.compute = place_of(array)
         if not (type(array) is np.ndarray and array.dtype.isnative):
@@ -64,9 +66,10 @@ def host_integers(value: Any, name: str) -> Ints:
             found = np.asarray(list(value))
         except (ValueError, TypeError) as error:
             raise CollateError(f"{name} must be a list or an array of integers: {error}") from None
+    require_axes(found.ndim + 1)
     if found.size and found.dtype.kind not in "iu":
         raise CollateError(f"{name} must be integers, but found {found.dtype}.")
-    integers = found.astype(np.int64)
+    integers = found.astype(np.int64) if found.size else np.zeros(found.shape, np.int64)
     if integers.size and integers.min() < 0:
         sample = int(np.argwhere(np.atleast_1d(integers) < 0)[0, 0])
         raise CollateError(f"{name} must not be negative, but found {found.flat[integers.argmin()]}.", sample=sample)

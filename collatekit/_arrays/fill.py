@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -68,6 +69,22 @@ def _date_fill(fill: Any, dtype: str) -> np.ndarray[Any, Any]:
     if isinstance(fill, np.dtype(dtype).type) and (np.isnat(fill) or fill.astype(dtype) == fill):
         return np.array(fill, dtype)
     raise CollateError(f"{dtype} cannot hold the fill {fill!r}.\nLeave the fill out, which gives NaT.")
+
+
+def require_fill_across(fill: Any, ndim: int, axes: Sequence[int]) -> None:
+    """An array fill must not run along an axis whose width changes, or it would fit one batch and not the next."""
+    if is_scalar(fill):
+        return
+    shape = []
+    while isinstance(fill, tuple):
+        shape.append(len(fill))
+        fill = fill[0] if fill else 0
+    shape += getattr(fill, "shape", ())
+    if any(ndim - axis <= len(shape) and shape[axis - ndim] != 1 for axis in axes):
+        raise CollateError(
+            f"a fill of shape {tuple(shape)} does not broadcast along the padded axis, whose width changes.\n"
+            "Give it the trailing axes of a sample, with 1 on the padded ones."
+        )
 
 
 def apply_array_fill(column: Column, values: Array, real: Array, fill: Any) -> Array:

@@ -14,7 +14,7 @@ from .._base.offsets import Ints, offsets_of
 from .._columns.column import Column
 from .._columns.field import Field
 from .arrangement import Arrangement, Extent, Output, Request
-from .fill import is_scalar
+from .fill import is_scalar, require_fill_across
 from .indices import shift_into
 from .padding import write_block
 from .width import FREE, Width
@@ -68,6 +68,8 @@ class Joining(Arrangement):
         width = self._fit(field, lengths, total)
         shape = list(column.sample_shape())
         shape[axis] = width
+        if self.width.rounds and self.width.length is None:
+            require_fill_across(self.fill, len(shape), [axis])
         field.spend(math.prod(shape) * info(column.dtype).itemsize, int(lengths.argmax()))
         shape[axis] = total
         column, fill = column.staged(), self.fill

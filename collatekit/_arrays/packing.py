@@ -10,6 +10,7 @@ import numpy as np
 
 from .._backends import Array
 from .._base.dtypes import info
+from .._base.errors import require_axes
 from .._base.offsets import Ints, offsets_of, runs
 from .._columns.column import Column
 from .arrangement import Arrangement, Output, Request
@@ -63,6 +64,7 @@ class Packing(Arrangement):
     def write_standard(self, column: Column, given: PackedLayout) -> list[Any]:
         compute, lengths = column.compute, lengths_of(column)
         shape = (given.row_count, self.capacity, *column.flat.shape[1:])
+        require_axes(len(shape))
         column.field.spend(math.prod(shape) * info(column.dtype).itemsize, None)
         block = _Runs(given, self.capacity)
         # Each token's index among the cells. Padding, and the tokens of a sample with none, point past them.

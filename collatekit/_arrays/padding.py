@@ -11,13 +11,13 @@ import numpy as np
 
 from .._backends import Array, Backend, Layout, Written
 from .._base.dtypes import info
-from .._base.errors import CollateError
+from .._base.errors import CollateError, require_axes
 from .._base.offsets import Ints, Shape, offsets_of, runs
 from .._columns.column import Column
 from .._columns.field import Field
-from .._columns.reading import with_arrays
+from .._columns.reading import in_wanted_dtype, with_arrays
 from .arrangement import Arrangement, Extent, Output, Request, axes_from_zero
-from .fill import apply_array_fill, is_scalar, scalar_fill
+from .fill import apply_array_fill, is_scalar, require_fill_across, scalar_fill
 from .width import PadSpec, Side, Width
 
 _OTHER_AXES = "Only the padded axes may differ. To pad these too: axis={}."
@@ -73,22 +73,30 @@ class Padding(Arrangement):
 
     def write_standard(self, column: Column, given: Extent | None, lead: Shape | None = None) -> list[Any]:
         field, output, spec = column.field, column.output, self.spec
-        axes, full = column.measure(spec.axes, field.row_count, _OTHER_AXES)
+        axes, full = column.measure(spec.axes, len(field.values), _OTHER_AXES)
         longest = [each.item(each.argmax()) if len(each) else 0 for each in full.T]
         if given is None:
             widths = fit_widths(field, full, longest, spec)
         else:
             widths = given[1]
             if self.leader_name is not None:
-                column.require_lengths(full, given[0], self.leader_name)
+                column.require_lengths(full, given[0][: len(full)], self.leader_name)
         shape = list(column.sample_shape())
         for axis, width in zip(axes, widths, strict=True):
             shape[axis] = width
-        _spend(field, full, math.prod(shape) * info(column.dtype).itemsize)
+        require_axes(len(shape) + len(lead or (1,)))
+        require_fill_across(
+            self.fill, len(shape), [axis for axis, each in zip(axes, spec.widths, strict=True) if each.length is None]
+        )
+        _spend(field, full, math.prod(shape) * info(column.wanted or column.dtype).itemsize)
+        if field.row_count > len(full):
+            full = np.concatenate([full, np.zeros((field.row_count - len(full), len(axes)), np.int64)])
         kept = full
         if any(map(gt, longest, widths)):
             kept = np.minimum(full, widths)
             column = _cropped(column, axes, full, kept, spec.truncate)
+        if column.wanted:
+            column = in_wanted_dtype(column, column.wanted)
         column = column.staged()
         # A kernel makes the mask and the lengths in the same launch, if they can stay where it leaves them.
         masked = "mask" in self.roles and column.compute is output
@@ -140,7 +148,7 @@ def require_truncate(field: Field, lengths: Ints, width: Width, truncate: Side |
 
 
 def _spend(field: Field, lengths: Ints, row_bytes: int) -> None:
-    nbytes = row_bytes * len(lengths)
+    nbytes = row_bytes * field.row_count
     fits = nbytes <= field.destination.bytes_left
     field.spend(nbytes, None if fits else int(lengths.prod(axis=1, dtype=float).argmax()))
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._base.dtypes import info
+from .._base.errors import require_axes
 from .._base.offsets import Shape
 from .._columns.column import Column
 from .arrangement import Arrangement, Output, Request
@@ -46,6 +47,7 @@ class Stacking(Arrangement):
             raise field.error(column.blanks[0], f"shape (0,), but the rule's shape= is {column.declared}.")
         if axis and not -len(shape) - 1 <= axis <= len(shape):
             raise field.error(None, f"axis {axis} is out of range for stacking samples of shape {tuple(shape)}.")
+        require_axes(len(shape) + 1)
         field.spend(row_count * math.prod(shape) * info(column.dtype).itemsize, column.rows[0] if shapes else None)
         column = column.staged()
         if len(shapes) < row_count:

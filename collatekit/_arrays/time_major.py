@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from .._backends import Array
 from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
 from .._base.offsets import offsets_of, runs
+from .._base.options import is_iterable
 from .._columns.reading import read
 from .batch_array import BatchArray, host_integers
 from .functions import field_of
@@ -52,7 +54,10 @@ def pack_time_major(arrays: Iterable[Any]) -> TimeMajor:
 @uncompiled
 def unpack_time_major(packed: Any) -> list[Array]:
     """The sequences of a `TimeMajor` or a `PackedSequence`, such as an RNN's output, in their original order."""
-    data, batch_sizes, _, unsorted_indices = packed
+    parts = tuple(islice(packed, 5)) if is_iterable(packed) else ()
+    if len(parts) != 4:
+        raise CollateError(f"expected a TimeMajor or a PackedSequence, but found {type(packed).__name__}.")
+    data, batch_sizes, _, unsorted_indices = parts
     source, sizes = BatchArray(data), host_integers(batch_sizes, "batch_sizes")
     if sizes.ndim != 1 or not sizes.size or (np.diff(sizes) > 0).any() or source.shape[:1] != (sizes.sum(),):
         raise CollateError(f"batch_sizes do not describe data of shape {source.shape}.")

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from .._base.errors import CollateError
-from .._base.options import choice, integer
+from .._base.options import choice, flag, integer, is_iterable
 
 Side = Literal["left", "right"]
 PerAxis = int | Sequence[int | None] | None
@@ -56,7 +56,7 @@ def normalize_width(length: Any = None, max_length: Any = None, multiple_of: Any
     max_length = None if max_length is None else integer("max_length", max_length, 0)
     multiple_of = None if multiple_of is None else integer("multiple_of", multiple_of, 1)
     if buckets is not None:
-        sizes = {integer("a bucket", size, 0) for size in buckets} if isinstance(buckets, Iterable) else ()
+        sizes = {integer("a bucket", size, 0) for size in buckets} if is_iterable(buckets) else ()
         if not sizes:
             raise CollateError(f"buckets must be a list of widths, but is {buckets!r}.")
         if length is not None:
@@ -89,7 +89,7 @@ def normalize_axes(axis: Any, batch_first: bool = True) -> tuple[int, ...]:
     axes = tuple(integer("axis", each) for each in axis) if several else (integer("axis", axis),)
     if not axes or len(set(axes)) < len(axes):
         raise CollateError(f"axis must name at least one axis, and each once, but is {axis!r}.")
-    if not batch_first and axes != (0,):
+    if not flag("batch_first", batch_first) and axes != (0,):
         raise CollateError(f"batch_first=False needs axis=0, but axis is {axis!r}.")
     return axes
 

@@ -28,7 +28,7 @@ class NumPy(Backend):
         return self.name
 
     def at(self, device: Any) -> Self:
-        if device not in (None, "cpu"):
+        if device is not None and not (isinstance(device, str) and device == "cpu"):
             raise CollateError(
                 f"NumPy has no device {device!r}.\nName the library too: backend='torch', 'jax' or 'cupy'."
             )

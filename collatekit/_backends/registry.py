@@ -93,6 +93,9 @@ def _load(name: Any) -> Backend:
 
 def normalize_destination(backend: Any, device: Any) -> tuple[Any, Any]:
     """The options `backend` and `device` in a form that pickles. No framework is imported or started."""
+    for name, value in (("backend", backend), ("device", device)):
+        if (is_array_type(type(value)) and not isinstance(value, np.generic)) or isinstance(value, list | dict | set):
+            raise CollateError(f"{name} must be a name or a library's own object for it, but is {value!r}.")
     if isinstance(backend, ModuleType):
         name = backend.__name__.removeprefix("array_api_compat.")
         backend = name.partition(".")[0] if name.partition(".")[0] in _TUNED else backend.__name__

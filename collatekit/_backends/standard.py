@@ -223,7 +223,7 @@ class Backend:
 
     def gather_index(self, table: Ints, layout: Layout, filler: int) -> Array:
         xp, outer = self.xp, layout.outer
-        columns = self.from_host(np.ascontiguousarray(table.T).reshape(-1, len(table), *[1] * len(outer)))
+        columns = self.from_host(np.ascontiguousarray(table.T).reshape(table.shape[1], len(table), *[1] * len(outer)))
         index, inside = 0, None
         for axis, width in enumerate(outer):
             size = columns[axis + 1, ...]

@@ -60,7 +60,7 @@ class Torch(Backend):
     def at(self, device: Any) -> Self:
         try:
             device = torch.device(device)
-        except (RuntimeError, TypeError) as error:
+        except (RuntimeError, TypeError, ValueError) as error:
             raise CollateError(f"torch has no device {device!r}: {error}") from error
         if device.type == "cuda":
             forks.refuse_if_inherited("CUDA")
@@ -139,6 +139,8 @@ class Torch(Backend):
     def to_host(self, array: Array) -> np.ndarray[Any, Any]:
         if array.is_meta:
             raise CollateError("the result depends on values, but meta tensors have none.\nUse a real device.")
+        if reason := self.refusal([array]):
+            raise CollateError(f"found {reason}.")
         if array.dtype in _NOT_IN_NUMPY:
             return HOST.astype(self.to_host(array.float()), self.dtype_name(array.dtype))
         if not runs_eagerly():
@@ -175,7 +177,10 @@ class Torch(Backend):
         return array.contiguous()
 
     def slice(self, array: Array, index: tuple[Any, ...]) -> Array:
-        return array[index]
+        try:
+            return array[index]
+        except NotImplementedError:
+            raise CollateError(f"found {self.refusal([array])}.") from None
 
     def cut(self, flat: Array, shapes: Sequence[Shape]) -> list[Array]:
         parts = flat.split_with_sizes(list(map(math.prod, shapes)))  # each slice would get a gradient as large as all
@@ -193,7 +198,12 @@ class Torch(Backend):
         return [entries[row] for row in rows]
 
     def unpad(self, array: Array, rows: Sequence[int], lengths: list[int], left: bool) -> list[Array]:
-        if array.requires_grad or type(array) is not torch.Tensor or not runs_eagerly():
+        if (
+            array.requires_grad
+            or type(array) is not torch.Tensor
+            or array.layout is not torch.strided
+            or not runs_eagerly()
+        ):
             return super().unpad(array, rows, lengths, left)
         # The same views as slicing gives, in half the time.
         view, start, shape, strides = array.as_strided, array.storage_offset(), tuple(array.shape), array.stride()

@@ -58,7 +58,10 @@ def info(name: str) -> Info:
 
 def name_of(dtype: Any) -> str:
     """The name of any library's dtype."""
-    name = np.dtype(dtype).name if isinstance(dtype, np.dtype | type) else str(dtype).rpartition(".")[2]
+    try:
+        name = np.dtype(dtype).name if isinstance(dtype, np.dtype | type) else str(dtype).rpartition(".")[2]
+    except (TypeError, ValueError):
+        name = repr(dtype)
     info(name)
     return name
 

@@ -57,6 +57,11 @@ def located(path: Path | None) -> Iterator[None]:
         raise
 
 
+def require_axes(count: int) -> None:
+    if count > MAX_DEPTH:
+        raise CollateError(f"with the batch's own axis it is {TOO_DEEP}")
+
+
 def spell_path(path: Path) -> str:
     """The path as it is written behind a sample in Python."""
     return "".join(f".{step}" if isinstance(step, Attribute) else f"[{step!r}]" for step in path)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 from .errors import CollateError
 
 
-def integer(name: str, value: Any, least: int | None = None) -> int:
+def integer(name: str, value: Any, least: int | None = None, most: int | None = None) -> int:
     """An option as an int. Bools are refused: `length=True` is a slip for `lengths=True`."""
     try:
         number = operator.index(value)
@@ -18,7 +19,22 @@ def integer(name: str, value: Any, least: int | None = None) -> int:
         bound = "" if least is None else f" of at least {least}"
         slip = " To emit the lengths, write lengths=True." if name == "length" and value is True else ""
         raise CollateError(f"{name} must be an integer{bound}, but is {value!r}.{slip}")
+    if most is not None and number > most:
+        raise CollateError(f"{name} must be at most {most}, but is {number}.")
     return number
+
+
+def flag(name: str, value: Any) -> bool:
+    """An option as a bool. An array of several is neither true nor false."""
+    try:
+        return bool(value)
+    except (ValueError, RuntimeError):
+        raise CollateError(f"{name} must be True or False, but is {value!r}.") from None
+
+
+def is_iterable(value: Any) -> bool:
+    """An array with no axis has the method, but refuses it."""
+    return isinstance(value, Iterable) and getattr(value, "ndim", 1) != 0
 
 
 def choice(name: str, value: Any, *allowed: str | None) -> None:

@@ -7,7 +7,10 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType, NoneType
 from typing import Any
 
+import numpy as np
+
 from .errors import CollateError
+from .options import flag
 
 PICKLE_FORMAT = 1
 _PLAIN = {int, float, bool, str, NoneType}
@@ -16,6 +19,11 @@ _PLAIN = {int, float, bool, str, NoneType}
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Value:
     """Printed, compared and pickled as the public arguments that differ from their defaults."""
+
+    def _check_flags(self) -> None:
+        for name, field in self.__dataclass_fields__.items():
+            if field.type == "bool" and type(value := getattr(self, name)) not in _PLAIN:
+                self._set(**{name: flag(name, value)})
 
     def _set(self, **values: Any) -> None:
         """Normalize an argument, or keep what is derived from them. That is declared ClassVar, to be no argument."""
@@ -94,4 +102,8 @@ def _identity(value: Any) -> Any:
         return {key: _identity(item) for key, item in value.items()}
     if isinstance(value, tuple):
         return [_identity(item) for item in value]
-    return (type(value), repr(value)) if isinstance(value, int | float | complex) else value
+    return (
+        (type(value), repr(value))
+        if isinstance(value, int | float | complex | np.datetime64 | np.timedelta64)
+        else value
+    )

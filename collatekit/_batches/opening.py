@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
-import numpy as np
-
-from .._arrays.batch_array import BatchArray
 from .._arrays.functions import Ragged
 from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, Path, locate, located, spell_path
 from .._rules import Rule
 from .._rules.protocol import BatchedField
-from .._rules.settings import Positions, Settings, rules_by_key
+from .._rules.settings import Positions, Settings, named_masks, rules_by_key
 from .._tree import DICT, RECORDS, children, container_of, is_array, kind_of
 from .._views.field import FieldView, plain_view
 from .._views.record import Member, RecordView
@@ -41,8 +38,7 @@ def open_batch(
         except CollateError as error:
             locate(error, leaf.path)
             raise
-    rows = range(count) if row_mask is None else np.flatnonzero(BatchArray(batch[row_mask]).host()).tolist()
-    return BatchView(root, opening.leaves, count, rows, row_mask)
+    return BatchView(root, opening.leaves, count, count, row_mask, None if row_mask is None else batch[row_mask])
 
 
 def _no_sibling(key: Any) -> FieldView:
@@ -136,6 +132,7 @@ class _Siblings:
             rules = self._without_dropped(rules)
         self.rules = rules_by_key(rules, self.fields)
         self.added = self._find_added_keys() if self.container.is_mapping else {}
+        self.carried = {} if self.container.is_mapping else named_masks(self.rules, self.fields, unruled=True)
 
     def _without_dropped(self, rules: dict[Any, Any]) -> Positions:
         """In a tuple, a dropped field has moved the later ones up."""
@@ -149,7 +146,7 @@ class _Siblings:
 
     def _find_added_keys(self) -> dict[Any, dict[str, Any]]:
         fields, settings = self.fields, self.opening.settings
-        added = {key: rule.added_keys(key) for key, rule in self.rules.items() if isinstance(rule, Rule)}
+        added = {key: rule.added_keys(key) for key in fields if isinstance(rule := self.rules.get(key), Rule)}
         if settings.implicit:
             known = {*self.rules, *self.opening.like, *[name for keys in added.values() for name in keys.values()]}
             self.rules = dict(self.rules)
@@ -158,9 +155,7 @@ class _Siblings:
                     rule = self.rules[key] = implicit_rule(settings, fields[key], key, fields, known)
                 added[key] = {} if rule is None else rule.added_keys(key)
         return {
-            key: {role: name for role, name in keys.items() if name in fields}
-            for key, keys in added.items()
-            if keys and key in fields
+            key: {role: name for role, name in keys.items() if name in fields} for key, keys in added.items() if keys
         }
 
     def view(self) -> RecordView:
@@ -186,6 +181,10 @@ class _Siblings:
             opening.unused.discard(key)
             with located(path):
                 return opening.leaf(Member(path, self._sibling(opening.like[key]).follower(value)))
+        if key in self.carried:
+            owner = self._sibling(self.carried[key])
+            with located(path):
+                return opening.leaf(Member(path, owner.carried_mask(value)))
         added = self.added.get(key)
         extras = added and {role: self.fields[name] for role, name in added.items()}
         return opening.member(value, self.rules.get(key), path, self._sibling, extras, added)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._base.errors import CollateError, located
+from .._base.offsets import Shape
 from .._rules import Rule
 from .._rules.protocol import BatchedField
 from .._rules.settings import Settings
@@ -46,7 +47,7 @@ def open_flattened(
     count = tokens.lead.count
     rest = open_batch(tokens.rest, Settings(rules), tokens.like, None, count)
     root = Member((), MergedView(batch, [tokens.view, rest.root.view]))
-    return BatchView(root, [*tokens.view.members.values(), *rest.leaves], count, range(count))
+    return BatchView(root, [*tokens.view.members.values(), *rest.leaves], count, count)
 
 
 def open_packed(batch: Any, keys: Sequence[Any], rule: Rule, rules: Mapping[Any, Any], like: Like | None) -> BatchView:
@@ -60,7 +61,7 @@ def open_packed(batch: Any, keys: Sequence[Any], rule: Rule, rules: Mapping[Any,
     row_count, length = segments.index.shape
     known = {*rules, *tokens.like, *_added_by(rules)}
     for key in [key for key in tokens.rest if key not in known]:
-        shape = tuple(getattr(batch[key], "shape", ()))
+        shape = _shape(batch[key])
         if _size(batch[key]) == row_count != segments.sample_count:
             by_row[key] = tokens.rest.pop(key)
         elif not segments.rows_are_samples and (
@@ -80,7 +81,7 @@ def open_packed(batch: Any, keys: Sequence[Any], rule: Rule, rules: Mapping[Any,
         RenumberedView(of_rows.root.view, for_samples=segments.first_rows),
     ]
     root = Member((), RenumberedView(MergedView(batch, views), for_take=segments.in_order))
-    return BatchView(root, [*tokens.view.members.values(), *of_samples.leaves], row_count, range(segments.sample_count))
+    return BatchView(root, [*tokens.view.members.values(), *of_samples.leaves], row_count, segments.sample_count)
 
 
 def open_pairs(
@@ -102,13 +103,16 @@ def _added_by(rules: Mapping[Any, Any]) -> list[Any]:
     return [name for key, rule in rules.items() if isinstance(rule, Rule) for name in rule.added_keys(key).values()]
 
 
+def _shape(value: Any) -> Shape:
+    shape = getattr(value, "shape", None)
+    return tuple(shape) if isinstance(shape, tuple) else ()
+
+
 def _size(value: Any) -> int | None:
-    return len(value) if isinstance(value, list) else next(iter(getattr(value, "shape", ())), None)
+    return len(value) if isinstance(value, list) else next(iter(_shape(value)), None)
 
 
 def _like_rows_alone(batch: Mapping[Any, Any], keys: Collection[Any], like: Like) -> dict[Any, Any]:
     """The outputs that are like the tokens in their rows but not in their length, such as an attention mask."""
     named = [key for key, leader in like.items() if leader in keys and key in batch and leader in batch]
-    return {
-        key: batch[key] for key in named if tuple(getattr(batch[key], "shape", ()))[:2] != batch[like[key]].shape[:2]
-    }
+    return {key: batch[key] for key in named if _shape(batch[key])[:2] != _shape(batch[like[key]])[:2]}

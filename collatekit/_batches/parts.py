@@ -10,16 +10,19 @@ from typing import Any
 from .._arrays.batch_array import host_integers
 from .._backends import HOST, Array, library_of
 from .._base.errors import CollateError
-from .._base.options import integer
+from .._base.options import integer, is_iterable
 from .._tree import map_arrays
+
+
+def listed(name: str, option: Any) -> list[Any] | None:
+    if option is not None and (isinstance(option, str) or not is_iterable(option)):
+        raise CollateError(f"{name} must be a list with an entry for each part, but is {option!r}.")
+    return None if option is None else list(option)
 
 
 def choose_groups(
     count: int, parts: Any, size: Any, groups: Iterable[Any] | None, even: bool, devices: Sequence[Any] | None
 ) -> list[Sequence[int]]:
-    for name, option in (("groups", groups), ("devices", devices)):
-        if option is not None and (isinstance(option, str) or not isinstance(option, Iterable)):
-            raise CollateError(f"{name} must be a list with an entry for each part, but is {option!r}.")
     if not count:
         raise CollateError("the batch has no rows to split.")
     if parts is size is groups is None and devices is not None:

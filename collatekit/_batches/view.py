@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._base.errors import Attribute, Path
+from .._arrays.batch_array import BatchArray
+from .._base.errors import Attribute, CollateError, Path, located
 from .._views.field import StackedView
 from .._views.record import Member, take_member
 
@@ -18,8 +19,19 @@ class BatchView:
     root: Member
     leaves: Sequence[Member]  # the fields that are no containers
     count: int  # the units that a split deals out: rows, pairs or documents
-    sample_rows: Sequence[int]  # what `root` calls the samples; filler rows are none
+    sample_count: int  # what `root` calls samples, filler rows included
     row_mask: str | None = None  # the key that tells the filler rows
+    row_mask_value: Any = None
+
+    @property
+    def sample_rows(self) -> Sequence[int]:
+        if self.row_mask is None:
+            return range(self.sample_count)
+        with located((self.row_mask,)):
+            mask = BatchArray(self.row_mask_value)
+            if mask.shape != (self.count,):
+                raise CollateError(f"shape {mask.shape}, but the batch has {self.count} rows.")
+        return np.flatnonzero(mask.host()).tolist()
 
     def unbatch(self) -> list[Any]:
         samples = self.root.view.samples(self.sample_rows)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from .._backends import normalize_destination
 from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
-from .._base.options import integer
+from .._base.options import flag, integer
 from .._base.value import Value
-from .._batches.parts import choose_groups, place
+from .._batches.parts import choose_groups, listed, place
 from .._batches.view import BatchView
 from .._columns.destination import require_affordable
 from .._workers.handover import hand_over
@@ -25,6 +25,7 @@ class Batcher(Value):
     rows: int | None = None
 
     def __post_init__(self) -> None:
+        self._check_flags()
         backend, device = normalize_destination(self.backend, self.device)
         self._set(backend=backend, device=device, rows=None if self.rows is None else integer("rows", self.rows, 1))
         require_affordable(8 * (self.rows or 0))  # even a batch with no data has a length for each row
@@ -80,8 +81,12 @@ class Batcher(Value):
             like: As for `unbatch`.
             devices: One device for each part, which is placed on it.
         """
-        view = self._open(batch, _checked(like))
-        cut = [view.take(rows, trim) for rows in choose_groups(view.count, parts, size, groups, even, devices)]
+        view, trim = self._open(batch, _checked(like)), flag("trim", trim)
+        groups, devices = listed("groups", groups), listed("devices", devices)
+        cut = [
+            view.take(rows, trim)
+            for rows in choose_groups(view.count, parts, size, groups, flag("even", even), devices)
+        ]
         return cut if devices is None else list(map(place, cut, devices))
 
 
@@ -91,6 +96,6 @@ def view_of(batch: Any, batcher: Batcher) -> BatchView:
 
 
 def _checked(like: Any) -> Mapping[Any, Any] | None:
-    if like is not None and not isinstance(like, Mapping):
+    if like is not None and not (isinstance(like, Mapping) and all(isinstance(key, Hashable) for key in like.values())):
         raise CollateError(f"like must map each output to a field, as in {{'logits': 'input_ids'}}, but is {like!r}.")
     return like

@@ -10,7 +10,7 @@ from .._base.errors import CollateError, Path, locate, located
 from .._columns.field import Field
 from .._rules import Rule
 from .._rules.protocol import Place
-from .walk import Leaf, Record, Structure
+from .walk import CarriedKey, Leaf, Record, Structure
 
 
 class Step(NamedTuple):
@@ -18,6 +18,7 @@ class Step(NamedTuple):
     path: Path
     place: int  # of its field, among the walk's
     leader: int | None  # the place of the field whose extent it needs
+    is_mask: bool = False  # whether it gives that field's mask
 
 
 class Plan:
@@ -30,9 +31,13 @@ class Plan:
         # The user's code comes last, so that it runs once even if the core declines an earlier field.
         self.steps = sorted(placed.values(), key=lambda step: step.rule.runs_user_code)
         slots: dict[tuple[int | None, str], int] = {(None, "extent"): 0}
+        self._results = 1
         for step in self.steps:
             for role in step.rule.roles:
-                slots[step.place, role] = len(slots)
+                slots[step.place, role] = self._results
+                self._results += 1
+            if step.is_mask:
+                slots[step.leader, "mask"] = slots[step.place, "values"]
         self.extents = [slots[step.leader, "extent"] for step in self.steps]
         self._containers: list[tuple[Callable[[Any], Any], Callable[[list[Any]], Sequence[Any]]]] = []
         self._root = self._plan_building(structure, False, slots)
@@ -40,7 +45,7 @@ class Plan:
     def run(self, fields: Sequence[Field]) -> Any:
         """The batch, by each rule's `collate`."""
         results: list[Any] = [None]
-        for (rule, path, place, _), extent in zip(self.steps, self.extents, strict=True):
+        for (rule, path, place, _, _), extent in zip(self.steps, self.extents, strict=True):
             try:
                 results += rule.collate(fields[place], results[extent])
             except CollateError as error:
@@ -61,26 +66,31 @@ class Plan:
             if in_mapping or not node.rule.added_keys(""):
                 return slots[node.place, "values"]
             bundle = node.rule.bundle
-            return self._add_container(bundle._make, [slots[node.place, role] for role in bundle._fields], slots)
+            return self._add_container(bundle._make, [slots[node.place, role] for role in bundle._fields])
         nodes = dict(zip(node.keys, node.children, strict=True))
         entries = {}
         for key, child in nodes.items():
+            if (
+                isinstance(child, Leaf)
+                and child.rule is None
+                and not node.container.is_mapping
+                and type(key) is not CarriedKey
+            ):
+                entries[key] = slots[child.place, "values"]  # a container that takes no added key keeps this one
             if isinstance(child, Leaf) and (child.rule is None or child.rule.drops):
                 continue
             entries[key] = self._plan_building(child, node.container.is_mapping, slots)
             if isinstance(child, Leaf) and child.rule and node.container.is_mapping:
-                for role, name in child.rule.added_keys(key).items():
-                    carried = _carried(nodes, name) if role == "mask" else None
-                    entries[name] = slots[child.place, role] if carried is None else slots[carried.place, "values"]
-        return self._add_container(node.container.builder(tuple(entries)), list(entries.values()), slots)
+                entries.update({name: slots[child.place, role] for role, name in child.rule.added_keys(key).items()})
+        return self._add_container(node.container.builder(tuple(entries)), list(entries.values()))
 
-    def _add_container(self, build: Callable[[Any], Any], picked: list[int], slots: dict[Any, int]) -> int:
+    def _add_container(self, build: Callable[[Any], Any], picked: list[int]) -> int:
         start = picked[0] if picked else 0
         in_a_row = picked == list(range(start, start + len(picked)))  # as one item or none always is
         self._containers.append(
             (build, itemgetter(slice(start, start + len(picked))) if in_a_row else itemgetter(*picked))
         )
-        return len(slots) + len(self._containers) - 1
+        return self._results + len(self._containers) - 1
 
 
 def _carried(nodes: dict[Any, Structure], key: Any) -> Leaf | None:
@@ -110,8 +120,8 @@ def _place(node: Structure, path: Path, steps: dict[int, Step]) -> None:
     def place_leaf(key: Any) -> None:
         rule, place = leaves[key]
         leader = None if rule.leader is None or rule.leader not in leaves else steps[leaves[rule.leader][1]]
-        mask_key = rule.added_keys(key).get("mask") if in_mapping else None
-        carried = mask_key and _carried(nodes, mask_key)
+        mask_key = rule.added_keys(key).get("mask")
+        carried = mask_key and (_carried(nodes, mask_key) or _carried(nodes, CarriedKey(mask_key)))
         own_path = (*path, node.container.step(key))
         with located(own_path):
             rule = rule.placed(
@@ -119,7 +129,7 @@ def _place(node: Structure, path: Path, steps: dict[int, Step]) -> None:
             )
         steps[place] = Step(rule, own_path, place, leader and leader.place)
         if carried:
-            steps[carried.place] = Step(rule.carried_mask_rule(), own_path, carried.place, place)
+            steps[carried.place] = Step(rule.carried_mask_rule(), own_path, carried.place, place, True)
 
     for key, child in nodes.items():
         if isinstance(child, Record):

@@ -12,7 +12,7 @@ from .._backends import Backend
 from .._base.errors import CollateError
 from .._base.memo import Memo
 from .._columns.destination import MAX_BYTES, Destination
-from .._columns.field import Field, follow_first_foreign
+from .._columns.field import Field
 from .._rules.settings import Settings
 from .compiled import DECLINED, CompiledPlans, Finish, compile_plan
 from .plan import Plan
@@ -45,10 +45,14 @@ class Planner:
         if batch is not DECLINED:
             return batch
         destination = Destination(*self._destination)
+        if self._rows and not destination.may_copy(
+            8 * self._rows
+        ):  # even a field with no data has a length for each row
+            raise CollateError(destination.excess(8 * self._rows))
         walk = self.start_walk()
         root = Field(samples, destination, (), sample_indices, count_rows(len(samples), self._rows))
         structure = walk.node(root, self.settings.rules)
-        follow_first_foreign(walk.arrays)
+        walk.place_numbers()
         known = structure in self._plans
         plan, finish = self.plan_for(structure, walk), self.finisher(structure, destination)
         batch = plan.run(walk.fields)

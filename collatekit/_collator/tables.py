@@ -9,6 +9,7 @@ import numpy as np
 
 from .._arrays.batch_array import BatchArray
 from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, Path
+from .._base.options import is_iterable
 from .._columns.destination import Destination
 from .._columns.field import EMPTY_BATCH, Field
 from .._columns.reading import refuse_unfaithful
@@ -49,7 +50,7 @@ def _values(column: Any, path: Path) -> Sequence[Any]:
         if str(column.type).startswith(("int", "uint", "float", "double")):
             return _with_gaps(np.asarray(column.fill_null(0)), column.is_null().to_pylist())
         return column.to_pylist()
-    if isinstance(column, str | bytes) or not hasattr(column, "__iter__") or not getattr(column, "ndim", 1):
+    if isinstance(column, str | bytes) or not is_iterable(column):
         raise CollateError(f"found {type(column).__name__}, but expected one value for each sample.", path=path)
     if not is_array(column):
         return column.tolist() if isinstance(column, np.ndarray) and column.ndim == 1 else list(column)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import UserDict, defaultdict
 from collections.abc import Callable
 from enum import Enum
 from functools import partial
@@ -10,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, Path
-from .._columns.field import Field
+from .._columns.field import Field, follow_first_foreign
 from .._rules import Drop, Rule, rule_for
-from .._rules.settings import Settings, rules_by_key
+from .._rules.settings import Settings, named_masks, rules_by_key
 from .._tree import LIST, Container, kind_of
 from .classify import classify
 from .records import Lacking, ValuesByKey, common_container, open_records, require_optional
@@ -39,6 +40,13 @@ class Record(NamedTuple):
 
 Structure = Leaf | Record
 
+
+class CarriedKey(NamedTuple):
+    """Stands for a field in its second role, as a sibling's mask, where it also has a rule of its own."""
+
+    key: Any
+
+
 NO_MASK = rule_for(Drop(optional=True))  # for a mask that is None in every sample
 
 
@@ -55,6 +63,10 @@ class Walk:
     def inference(self) -> Callable[[Field], Rule | None]:
         """What gives a field without a rule its own, or None for a record. It holds nothing of this walk."""
         return partial(classify, settings=self.settings)
+
+    def place_numbers(self) -> None:
+        """Decide where Python numbers go, once all fields are known."""
+        follow_first_foreign(self.arrays)
 
     def leaf(self, field: Field, rule: Rule | None, inferred: bool = False) -> Leaf:
         self.fields.append(field)
@@ -86,7 +98,8 @@ class Walk:
                     raise _no_such_field(key, values, (*(field.path or ()), key))
                 values[key] = [None] * len(field.values)
         in_mapping = container.is_mapping
-        masks = self._likely_masks(values, rules) if in_mapping else ()
+        masks = self._likely_masks(values, rules) if in_mapping else named_masks(rules, values)
+        extra: dict[Any, Structure] = {}
         nodes: dict[Any, Structure] = {}
         carried = set()
         # A key is a carried mask only if a rule claims it, so the likely masks wait for the other fields.
@@ -95,6 +108,8 @@ class Walk:
             if key in carried and key not in rules:
                 nodes[key] = self.leaf(child, None if child.present else NO_MASK)
                 continue
+            if key in carried and not in_mapping and child.present:  # the field is collated too, by its own rule
+                extra[CarriedKey(key)] = self.leaf(child.with_values(child.values), None)
             if key in lacking and key not in rules and not self.settings.implicit:
                 require_optional(child, lacking[key], None)
             node = nodes[key] = self.node(child, rules.get(key))
@@ -102,24 +117,37 @@ class Walk:
                 require_optional(child, lacking[key], node.rule)
             if masks and isinstance(node, Leaf) and node.rule is not None:
                 carried.add(node.rule.added_keys(key).get("mask", _NO_KEY))
-        return self.finish_record(field, container, {key: nodes[key] for key in values} if masks else nodes, seen)
+        return self.finish_record(
+            field, container, values, {key: nodes[key] for key in values} | extra if masks else nodes, seen
+        )
 
-    def finish_record(self, field: Field, container: Container, nodes: dict[Any, Structure], seen: int) -> Record:
+    def finish_record(
+        self, field: Field, container: Container, values: ValuesByKey, nodes: dict[Any, Structure], seen: int
+    ) -> Record:
         key_types = tuple(map(type, nodes))
-        if container.default_factory or not all(
+        if container.cls is defaultdict or not all(
             [cls is str or cls is int or issubclass(cls, Enum) for cls in set(key_types)]
         ):
             self.memorable = False
-        return Record(container, field.only_type(), tuple(nodes), key_types, seen, tuple(nodes.values()))
+        cls = field.only_type() if stores_its_values(field.values[0], values) else None
+        return Record(container, cls, tuple(nodes), key_types, seen, tuple(nodes.values()))
 
     def _likely_masks(self, values: ValuesByKey, rules: dict[Any, Any]) -> set[Any]:
         """The keys of the samples that some rule would give to a mask."""
-        added = [rule.added_keys(key) for key, rule in rules.items() if isinstance(rule, Rule)]
+        added = [rule.added_keys(key) for key in values if isinstance(rule := rules.get(key), Rule)]
         added += [rule.added_keys(key) for rule in self.settings.implicit for key in values]
         return {keys["mask"] for keys in added if "mask" in keys and keys["mask"] in values}
 
 
 _NO_KEY = object()
+
+
+def stores_its_values(first: Any, values: ValuesByKey) -> bool:
+    """Whether a container may be opened again and again. Some mappings decode or draw a value each time it is read."""
+    cls = type(first)
+    if kind_of(cls) != "mapping" or cls.__getitem__ is dict.__getitem__:
+        return True
+    return isinstance(first, UserDict) and all(each[0] is first.data.get(key) for key, each in values.items())
 
 
 def _is_all_arrays(field: Field) -> bool:

@@ -55,6 +55,7 @@ class Column:
     lengths: Ints | None = None
     blanks: Sequence[int] = ()
     declared: Declared | None = None  # the shape that a rule asks of each sample
+    wanted: str | None = None  # the dtype that it is still to take, once it has been truncated
 
     def replace(self, **changes: Any) -> Column:
         """As `dataclasses.replace`, in a fifth of the time."""
@@ -94,6 +95,9 @@ class Column:
         flat = self.as_flat()
         if misfit := first_misfit(self.compute, flat, self.dtype, dtype):
             raise self.misfit(*misfit, dtype)
+        if info(self.dtype).kind == "c" != info(dtype).kind:  # the check found no imaginary part, so nothing need warn
+            with self.compute.scope():
+                flat = self.compute.compact(self.compute.xp.real(flat))
         return self.replace(flat=self.compute.astype(flat, dtype), parts=None, dtype=dtype)
 
     def moved(self, compute: Backend) -> Column:

@@ -45,7 +45,7 @@ class Destination:
         )
 
 
-def require_affordable(nbytes: int) -> None:
-    """The default `max_bytes`, for what has no such option."""
-    if nbytes > MAX_BYTES:
-        raise CollateError(Destination().excess(nbytes))
+def require_affordable(nbytes: int, max_bytes: int = MAX_BYTES) -> None:
+    """For an array that is no field of a collator's batch."""
+    if nbytes > max_bytes:
+        raise CollateError(Destination(max_bytes=max_bytes).excess(nbytes))

@@ -28,12 +28,18 @@ _REFUSED = {
 }
 
 
-def read(field: Field, dtype: str | None = None, shape: Declared | None = None, kind: str = "i") -> Column:
-    """The field in one dtype, by the core if it can. `kind` is the kind of number to assume if every list is empty."""
+def read(
+    field: Field, dtype: str | None = None, shape: Declared | None = None, kind: str = "i", defer: bool = False
+) -> Column:
+    """The field in one dtype, by the core if it can.
+
+    `kind` is the kind of number to assume if every list is empty. With `defer`, the column may leave a conversion for
+    later, as its `wanted`: what is then cut off is neither copied nor checked.
+    """
     table = field.table()
     if table is not None and (column := _tabled(field, table, dtype, shape)):
         return column
-    return read_arrays(field, dtype, shape, kind)
+    return read_arrays(field, dtype, shape, kind, defer)
 
 
 def _tabled(field: Field, table: Table, dtype: str | None, shape: Declared | None) -> Column | None:
@@ -77,7 +83,9 @@ def with_arrays(column: Column) -> Column:
     return Column(column.field, column.compute, column.output, column.dtype, shapes, range(len(shapes)), None, flat)
 
 
-def read_arrays(field: Field, dtype: str | None = None, shape: Declared | None = None, kind: str = "i") -> Column:
+def read_arrays(
+    field: Field, dtype: str | None = None, shape: Declared | None = None, kind: str = "i", defer: bool = False
+) -> Column:
     """`read`, without the core."""
     if field.types != {np.ndarray}:
         refuse_unfaithful(field)
@@ -86,10 +94,10 @@ def read_arrays(field: Field, dtype: str | None = None, shape: Declared | None =
     ):
         field = field.with_values(list(map(as_list, field.values)))
     if set(map(kind_of, field.types)) == {"array"}:
-        column = _arrays(field, field.present, field.rows, dtype)
+        column = _arrays(field, field.present, field.rows, dtype, defer)
     elif numbers := field.numbers or scan(field):
         field.numbers = None  # the column owns them now
-        column = _numbers(field, numbers, field.destination.output(), dtype, kind)
+        column = _numbers(field, numbers, field.destination.output(), dtype, kind, defer)
     else:
         column = _mixture(field, dtype)
     if shape is None:
@@ -117,7 +125,9 @@ def refuse_unfaithful(field: Field) -> None:
             raise field.error(row, f"found {reason}, or use Keep().")
 
 
-def _numbers(field: Field, numbers: Numbers, output: Backend, dtype: str | None, kind: str) -> Column:
+def _numbers(
+    field: Field, numbers: Numbers, output: Backend, dtype: str | None, kind: str, defer: bool = False
+) -> Column:
     flat, shapes, rows = numbers.flat, numbers.shapes, field.rows
     target = output.resolve_dtype(dtype) if dtype else _default(output, numbers.kind or kind)
     column = Column(field, HOST, output, HOST.dtype_name(flat.dtype), shapes, rows, flat=flat)
@@ -126,7 +136,7 @@ def _numbers(field: Field, numbers: Numbers, output: Backend, dtype: str | None,
             raise column.misfit(position, value, target)
     if numbers.kind is None:
         column = column.replace(flat=np.empty(0, HOST.storage(target)), dtype=target)
-    column = column.converted(target)
+    column = column.replace(wanted=target) if defer else column.converted(target)
     if not (shapes and shapes[0] and (0,) in shapes):
         return column
     return column.replace(
@@ -140,7 +150,9 @@ def _default(output: Backend, kind: str) -> str:
     return "bool" if kind == "b" else output.default_dtype(kind)
 
 
-def _arrays(field: Field, arrays: Sequence[Array], rows: Sequence[int], dtype: str | None) -> Column:
+def _arrays(
+    field: Field, arrays: Sequence[Array], rows: Sequence[int], dtype: str | None, defer: bool = False
+) -> Column:
     output, compute, arrays = _gather(field, arrays, rows)
     if (
         compute is HOST
@@ -167,9 +179,14 @@ def _arrays(field: Field, arrays: Sequence[Array], rows: Sequence[int], dtype: s
     column = Column(field, compute, output, names.pop(), shapes, rows, arrays)
     if names:
         column = _unified(column, target)
-    if compute.name != output.name:
+    return column.replace(wanted=target) if defer else in_wanted_dtype(column, target)
+
+
+def in_wanted_dtype(column: Column, dtype: str) -> Column:
+    """Another library gets its arrays through NumPy, so they are converted there."""
+    if column.compute.name != column.output.name:
         column = column.moved(HOST)
-    return column.converted(target)
+    return column.converted(dtype)
 
 
 def _gather(field: Field, arrays: Sequence[Array], rows: Sequence[int]) -> tuple[Backend, Backend, Sequence[Array]]:

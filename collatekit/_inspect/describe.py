@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arrays.functions import Padded
-from .._backends import library_of
+from .._backends import library_of, place_of
 from .._base.dtypes import info
 from .._base.errors import MAX_DEPTH, TOO_DEEP, Attribute, CollateError, Path, spell_path
 from .._collator.batcher import Batcher, view_of
@@ -105,6 +105,12 @@ def _leaves(value: Any, path: Path, real: dict[Path, Any]) -> Iterator[tuple[Pat
 
 def _entry(path: Path, value: Any, real: Any) -> _Entry:
     name = spell_path(path) or "(batch)"
+    if getattr(value, "is_nested", False) is True:
+        return _Entry(
+            (name, f"({value.size(0)}, ragged)", str(value.dtype).removeprefix("torch."), str(place_of(value)), "", ""),
+            0,
+            None,
+        )
     if not is_array(value):
         listed = isinstance(value, list)
         held = " | ".join(sorted({type(item).__name__ for item in value})) if listed else ""

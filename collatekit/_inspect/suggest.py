@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
+import sys
+from collections.abc import Sequence
 from dataclasses import replace
+from enum import Enum
 from itertools import islice
+from pathlib import PurePath
+from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._arrays.batch_array import BatchArray
+from .._backends import is_array_type
 from .._base.dtypes import info
 from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError
 from .._base.options import integer
 from .._base.value import arguments_of
 from .._collator.classify import KEEP, classify
 from .._collator.collator import Collator
-from .._collator.records import common_container, open_records
+from .._collator.records import ValuesByKey, common_container, open_records
 from .._columns.column import Column
 from .._columns.destination import Destination
 from .._columns.field import Field, as_samples, iterate
 from .._columns.reading import read_arrays
-from .._rules import Keep, Pad, Stack, rule_for
+from .._rules import Concat, Keep, Pad, Stack, rule_for
 from .._rules.settings import Settings
 
 
@@ -48,17 +55,67 @@ def suggest(samples: Any, *, limit: int = 256) -> str:
         samples: A list, a dataset or any iterable.
         limit: How many samples to read from its start.
     """
-    limit = integer("limit", limit, 1)
+    limit = min(integer("limit", limit, 1), sys.maxsize)
     if hasattr(samples, "__getitem__") and hasattr(samples, "__len__") and not hasattr(samples, "__iter__"):
         samples = [samples[at] for at in range(min(limit, len(samples)))]
     taken = as_samples(islice(iterate(samples), limit))
     kept = as_samples([sample for sample in taken if sample is not None])
     advice = _advise(Field(kept, Destination(), ()))
+    default = _take_out_unnamed(advice)
     lines = _lines(advice, "", "    ") if advice else []
+    if default:
+        lines += _lines(default, "default=", "    ")
     if len(kept) < len(taken):
         lines.append(f"    skip_none=True,  # {len(taken) - len(kept)} samples are None")
+    # The samples may hold what no rule mends. Better that error now than code that fails.
+    Collator(_rules_of(advice), default=_rules_of(default))(kept)
     body = "\n".join(["", *lines, ""]) if lines else ""
     return Code(f"# From {len(taken)} samples; others may differ.\nck.Collator({body})")
+
+
+def _rules_of(advice: Any) -> Any:
+    if isinstance(advice, dict):
+        return {key: _rules_of(each) for key, each in advice.items()}
+    return advice and advice.rule
+
+
+def _take_out_unnamed(advice: Any, default: _Advice | None = None) -> _Advice | None:
+    """Remove the advice for keys that no code can spell. `default=` serves those, if one `Pad` does for all."""
+    for key, each in list(advice.items()) if isinstance(advice, dict) else ():
+        if _spell_key(key) is not None:
+            default = _take_out_unnamed(each, default)
+            continue
+        pads = isinstance(each, _Advice) and rule_for(each.rule).pads and not each.rule.nested
+        rule = replace(each.rule, fill=0) if pads else None
+        if rule is None or (default and default.rule != rule):
+            raise CollateError(
+                "the field needs a rule, but its key cannot be written as code.\nGive it one by hand, or use a string.",
+                path=(key,),
+            )
+        default = _Advice(rule, f"for keys such as {key!r}; {_placeholder(0)}")
+        del advice[key]
+    return default
+
+
+def _spell_key(key: Any) -> str | None:
+    """Code that needs no import, and gives an equal key."""
+    plain = key.item() if isinstance(key, np.generic) else key.value if isinstance(key, Enum) else key
+    with contextlib.suppress(ValueError, SyntaxError, TypeError):
+        if ast.literal_eval(repr(plain)) in {key}:
+            return repr(plain)
+    if isinstance(key, tuple):
+        items = [_spell_key(item) for item in key]
+        return None if None in items else f"({''.join(f'{item}, ' for item in items)})"
+    if isinstance(key, PurePath):
+        return f"__import__('pathlib').{'Path' if hasattr(key, 'exists') else type(key).__name__}({str(key)!r})"
+    module, name = type(key).__module__, type(key).__qualname__
+    if isinstance(key, Enum) and getattr(sys.modules.get(module), name, None) is type(key):
+        return (
+            f"__import__({module!r}, fromlist=['*']).{name}({key.value!r})"
+            if _spell_key(key.value) == repr(key.value)
+            else None
+        )
+    return None
 
 
 def _lines(advice: Any, lead: str, indent: str) -> list[str]:
@@ -67,7 +124,7 @@ def _lines(advice: Any, lead: str, indent: str) -> list[str]:
         if rule_for(advice.rule).pads and "fill" not in arguments_of(advice.rule):
             code = code.replace("Pad(", "Pad(0, ", 1)
         return [f"{indent}{lead}ck.{code},  # {' '.join(advice.note.split())}"]
-    inner = [line for key, each in advice.items() for line in _lines(each, f"{key!r}: ", f"{indent}    ")]
+    inner = [line for key, each in advice.items() for line in _lines(each, f"{_spell_key(key)}: ", f"{indent}    ")]
     return [f"{indent}{lead}{{", *inner, f"{indent}}},"]
 
 
@@ -80,6 +137,8 @@ def _advise(field: Field) -> _Advice | dict[Any, Any] | None:
     given = field.with_values(field.present, field.rows)
     try:
         rule = classify(given, Settings())
+        if rule is KEEP and given.present and all(map(_is_image, given.types)):
+            return _advise_arrays(given, notes) or _Advice(Stack(), "objects that NumPy converts")
         if rule is not None and rule is not KEEP:
             return _advise_arrays(given, notes)
         container = common_container(given, None) if rule is None else None
@@ -93,6 +152,11 @@ def _advise(field: Field) -> _Advice | dict[Any, Any] | None:
     if notes:
         return _Advice(Keep(optional=bool(absent)), "; ".join(notes))
     return None if rule is KEEP else _advise_record(field, container)
+
+
+def _is_image(cls: type) -> bool:
+    """Such as PIL's, which a collator leaves in a list unless it has a rule."""
+    return hasattr(cls, "__array_interface__") and not is_array_type(cls)
 
 
 def _advise_record(field: Field, container: Any) -> dict[Any, Any] | None:
@@ -111,6 +175,8 @@ def _advise_record(field: Field, container: Any) -> dict[Any, Any] | None:
         if isinstance(advice, _Advice) and getattr(advice.rule, "mask", False) and name in columns:
             try:
                 Collator({key: advice.rule}).from_columns({key: columns[key], name: columns[name]})
+                if rule_for(advice.rule).pads and f"{key}_lengths" not in columns and _has_holes(columns[name]):
+                    advice = advice._replace(rule=replace(advice.rule, lengths=True))
                 found[name], found[key] = (
                     None,
                     advice._replace(note=f"{advice.note}; the samples carry {name!r}"),
@@ -119,7 +185,44 @@ def _advise_record(field: Field, container: Any) -> dict[Any, Any] | None:
                 while name in columns:
                     name += "_"
                 found[key] = advice._replace(rule=replace(advice.rule, mask=name))
+    if container.is_mapping and "edge_index" in columns:
+        found |= _advise_graph(field, columns)
     return {key: advice for key, advice in found.items() if advice} or None
+
+
+def _has_holes(masks: Sequence[Any]) -> bool:
+    """A mask that ends in False does not tell its sample's length."""
+    column = read_arrays(Field(masks, Destination("numpy")), kind="b")
+    return not column.compute.to_host(column.as_flat()).all()
+
+
+def _advise_graph(field: Field, values: ValuesByKey) -> dict[Any, _Advice]:
+    """Graphs are joined and not padded. A padded `edge_index` would add edges to node 0."""
+    lengths = {}
+    for key, each in values.items():
+        with contextlib.suppress(CollateError):
+            if type(key) is str and NoneType not in map(type, each):
+                axis = int(key == "edge_index")
+                lengths[key] = read_arrays(field.child(key, each)).measure((axis,), len(each), "")[1].ravel().tolist()
+    edges = lengths.pop("edge_index", None)
+    # Of the fields that the indices fit, the nodes have the usual name, or else not the edges' number.
+    for nodes in sorted(lengths, key=lambda key: (key not in ("x", "pos"), lengths[key] == edges)):
+        advice = {
+            key: _Advice(Concat(offsets=True), "one entry for each node")
+            for key in lengths
+            if lengths[key] == lengths[nodes]
+        }
+        advice |= {
+            key: _Advice(Concat(offsets=True), "one entry for each edge")
+            for key in lengths
+            if key not in advice and lengths[key] == edges
+        }
+        advice[nodes] = _Advice(Concat(offsets=True, sample_index=True), "the nodes")
+        advice["edge_index"] = _Advice(Concat(axis=1, offsets=True, index_into=nodes), f"indices into {nodes!r}")
+        with contextlib.suppress(CollateError):
+            Collator(_rules_of(advice)).from_columns({key: values[key] for key in advice})
+            return advice
+    return {}
 
 
 def _advise_arrays(field: Field, notes: list[str]) -> _Advice | None:

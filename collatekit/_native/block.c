@@ -150,6 +150,28 @@ static Status write_lengths(Block *block, Call *call) {
   return close_target(call, output, &block->target, DONE);
 }
 
+// What truncation cuts off is not converted, and so need not fit.
+static Status check_kept_values(const Block *block) {
+  const Writer *writer = block->call->writer;
+  const Table *table = block->call->table;
+  Table *kept = new_table(table->library, table->dtype, table->ndim, table->count);
+  if (!kept) return FAILED;
+  memcpy(kept->headers, table->headers, Py_SIZE(table) * sizeof *table->headers);
+  for (Py_ssize_t row = 0; row < table->count; row++) {
+    int64_t *header = header_of(kept, row);
+    for (int at = 0; at < writer->ragged_count; at++) {
+      int axis = writer->ragged[at].axis;
+      int64_t cut = header[SHAPE + axis] - place_on(block, row, at).size;
+      if (writer->truncation == CUT_LEFT) header[ADDRESS] += cut * header[SHAPE + table->ndim + axis];
+      header[SHAPE + axis] -= cut;
+    }
+    kept->elements += product(header + SHAPE, table->ndim);
+  }
+  bool within = values_within(kept, writer->low, writer->high);
+  Py_DECREF(kept);
+  return within ? DONE : DECLINED;
+}
+
 Status write_block(Call *call) {
   const Writer *writer = call->writer;
   Block block;
@@ -157,6 +179,7 @@ Status write_block(Call *call) {
   Status status = common_shape(call, block.shape);
   if (status == DONE) status = call->given == Py_None ? find_widths(&block) : follow_widths(&block);
   for (int at = 0; status == DONE && at < writer->ragged_count; at++) block.shape[writer->ragged[at].axis] = block.widths[at];
+  if (status == DONE && writer->check && writer->truncation != KEEP_ALL) status = check_kept_values(&block);
   bool on_first_axis = writer->ragged_count == 0 || (writer->ragged_count == 1 && writer->ragged[0].axis == 0);
   Task *values = call->table->dense && on_first_axis && !writer->batch_axis ? write_dense_values : write_values;
   for (int at = 0; status == DONE && at < writer->output_count; at++) {

@@ -27,13 +27,14 @@ static bool same_key(PyObject *found, PyObject *key) {
 // Keys are compared without running any code of the user's, so the dict cannot change under us.
 static Status take_by_key(PyObject *pattern, PyObject *dict, PyObject **columns, Py_ssize_t sample, Py_ssize_t *met) {
   PyObject *keys = ITEM(pattern, RECORD_KEYS), *key, *value;
-  Py_ssize_t count = PyTuple_GET_SIZE(keys), position = 0, at = 0, found = 0;
+  Py_ssize_t count = PyTuple_GET_SIZE(keys), position = 0, at = 0, found = 0, misses = 0;
   while (found < PyDict_GET_SIZE(dict) && PyDict_Next(dict, &position, &key, &value)) {
     Py_ssize_t tried = 0;
     for (; tried < count; tried++, at++) {  // most samples have their keys in one order, so the first try is right
       if (at == count) at = 0;
       if (same_key(key, ITEM(keys, at))) break;
     }
+    if ((misses += tried) > 16 * count) return DECLINED;  // many shuffled keys, which Python finds sooner
     if (tried == count || at > *met || ITEM(columns[at], sample)) return DECLINED;
     if (at == *met) ++*met;
     PyTuple_SET_ITEM(columns[at++], sample, Py_NewRef(value));

@@ -29,12 +29,12 @@ static void add_run(Series *series, int64_t sample, int64_t start, int64_t lengt
   series->total = plus(series->total, length);
 }
 
-// One run for each row, and one of filler.
+// One run for each sample, and one of filler.
 static Status plan_joined(Series *series) {
   const Call *call = series->call;
   const RaggedAxis *ragged = &call->writer->ragged[0];
-  if (!(series->runs = PyMem_New(Run, plus(call->rows, 1)))) return DECLINED;
-  for (int64_t row = 0; row < call->rows; row++) add_run(series, row, 0, length_of(call->table, row, series->axis), 1);
+  if (!(series->runs = PyMem_New(Run, call->table->count + 1))) return DECLINED;
+  for (int64_t row = 0; row < call->table->count; row++) add_run(series, row, 0, length_of(call->table, row, series->axis), 1);
   int64_t needed = plus(series->total, call->writer->spare);
   Status status = needed > ragged->limit ? DECLINED : fit_width(ragged, needed, &series->width);
   if (status != DONE) return status;
@@ -176,8 +176,10 @@ static Status write_sizes(Series *series, Call *call) {
   int64_t shape[] = {call->rows + (output->role == OFFSETS), 1};
   Status status = open_target(call, output->dtype, shape, output->role == EXTENT ? 2 : 1, &series->target);
   if (status != DONE) return status;
-  for (int64_t at = 0; at < shape[0]; at++)
-    put_integer(series->target.data, output->dtype, at, output->role == OFFSETS ? series->runs[at].place : series->runs[at].length);
+  for (int64_t row = 0; row < shape[0]; row++) {  // filler rows start where the filler does, and hold none of it
+    int64_t place = series->runs[Py_MIN(row, call->table->count)].place;
+    put_integer(series->target.data, output->dtype, row, output->role == OFFSETS ? place : length_of(call->table, row, series->axis));
+  }
   if (output->role == EXTENT) return add_extent(call, &series->target, &series->width);
   return close_target(call, output, &series->target, DONE);
 }

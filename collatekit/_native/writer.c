@@ -116,7 +116,8 @@ static PyObject *writer_call(Writer *writer, PyObject *const *arguments, size_t 
   if (PyErr_Occurred()) return NULL;
   Status status = call.rows > 0 && call.bytes_left >= 0 && kind_of(call.table) == writer->kind ? DONE : DECLINED;
   if (writer->form != PACKED && call.rows < call.table->count) status = DECLINED;
-  if (status == DONE && writer->check && !values_within(call.table, writer->low, writer->high)) status = DECLINED;
+  bool check_all = writer->check && (writer->form != BLOCK || writer->truncation == KEEP_ALL);
+  if (status == DONE && check_all && !values_within(call.table, writer->low, writer->high)) status = DECLINED;
   if (status == DONE) status = writer->form == BLOCK ? write_block(&call) : write_runs(&call);
   return status == FAILED ? NULL : PyLong_FromLongLong(status == DONE ? call.bytes_left : -1);
 }

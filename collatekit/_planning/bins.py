@@ -89,6 +89,11 @@ def read_lengths(lengths: Any, limit: int, name: str) -> Ints:
 def group(lengths: Ints, capacity: int, strategy: str, max_segments: int | None) -> Groups:
     if not len(lengths):
         return Groups(lengths, lengths)
+    if capacity >= 2**31:  # no row needs more room than all samples take, and sums must stay within int64
+        total = sum(lengths.tolist())
+        if total >= 2**62:
+            raise CollateError(f"the lengths add up to {total}, which is too many tokens to plan for.")
+        capacity = min(capacity, total)
     return _STRATEGIES[strategy](lengths, capacity, int(max_segments or capacity))
 
 

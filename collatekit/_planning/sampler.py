@@ -12,7 +12,7 @@ import numpy as np
 from .._arrays.width import normalize_width
 from .._base.errors import CollateError
 from .._base.offsets import Ints, offsets_of
-from .._base.options import integer
+from .._base.options import flag, integer
 from . import state as states
 from .bins import longest_first, read_lengths
 
@@ -64,7 +64,7 @@ class TokenBatchSampler:
             raise CollateError("lengths is empty; expected at least one sample.")
         options: dict[str, Any] = {
             "max_tokens": max_tokens,
-            "shuffle": bool(shuffle),
+            "shuffle": flag("shuffle", shuffle),
             "seed": integer("seed", seed, 0),
             "world_size": world_size,
             "multiple_of": width.multiple_of,
@@ -135,7 +135,7 @@ class _Schedule:
 
     def load(self, state: Mapping[str, Any]) -> None:
         states.check(state, _KIND, self.settings)
-        self.go_to(state["epoch"], state["done"])
+        self.go_to(states.count_in(state, "epoch"), states.count_in(state, "done"))
 
     def draw(self, epoch: int) -> tuple[Ints, Ints]:
         """The indices in order, and which of the batches are this rank's."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from .._arrays.batch_array import BatchArray
 from .._base.errors import CollateError
+from .._base.options import integer
 from .._columns.destination import Destination
 from .._columns.field import Field, iterate
 from .._columns.reading import read_arrays, refuse_unfaithful
@@ -68,8 +70,15 @@ class PackStream(Iterator[Any]):
         return {
             key: value.shape[0] if is_array(value) else len(value)
             for key, value in found.items()
-            if (value.ndim if is_array(value) else hasattr(value, "__len__"))
+            if (value.ndim if is_array(value) else isinstance(value, Sized))
         }
+
+    def _sliceable(self, sample: Any) -> Any:
+        """The sample with lists for its deques, which would be walked from their start for each piece."""
+        if not isinstance(sample, Mapping):
+            return list(sample) if isinstance(sample, deque) else sample
+        lists = {key: list(sample[key]) for key in self._keys if isinstance(sample.get(key), deque)}
+        return {**sample, **lists} if lists else sample
 
     def _note(self, sample: Any) -> dict[Any, int]:
         lengths = self._lengths(sample)
@@ -102,7 +111,7 @@ class PackStream(Iterator[Any]):
                 self._collate([sample], None, [number])  # raises, as for any batch
             field = Field([sample], Destination(), (self._required[0],), [number])
             check_length(length, pack.length, pack.overflow, field, 0, OVERFLOW_FIX)
-            self._samples[number] = sample
+            self._samples[number] = self._sliceable(sample)
             self._waiting.append(_Piece(number, 0, length if pack.overflow == "split" else min(length, pack.length)))
             return True
         return False
@@ -156,23 +165,33 @@ class PackStream(Iterator[Any]):
         states.check(state, _KIND, self._settings())
         if self._taken:
             raise CollateError("this stream has begun.\nLoad the state into a new one, with the source at its start.")
-        waiting = [_Piece(*piece) for piece in state["waiting"]]
+        taken, checksum = states.count_in(state, "taken"), states.count_in(state, "checksum")
+        try:
+            waiting = [_Piece(*[integer("waiting", each, 0) for each in piece]) for piece in state["waiting"]]
+        except (KeyError, TypeError, CollateError):
+            raise states.damaged("waiting") from None
         wanted = {piece.number for piece in waiting}
-        for sample in islice(self._source, state["taken"]):
+        for sample in islice(self._source, min(taken, sys.maxsize)):
             if self._taken in wanted:
-                self._samples[self._taken] = sample
+                self._samples[self._taken] = self._sliceable(sample)
             self._note(sample)
-        if (self._taken, self._checksum) != (state["taken"], state["checksum"]):
+        if (self._taken, self._checksum) != (taken, checksum):
             raise CollateError(
-                f"the state was saved for other lengths: the source's first {state['taken']} samples are not "
+                f"the state was saved for other lengths: the source's first {taken} samples are not "
                 "those that the stream had taken.\nGive it the same source, in the same order, from its start."
             )
+        for number, start, length in waiting:
+            if (
+                number not in self._samples
+                or not 0 < length <= max(self._lengths(self._samples[number]).values(), default=0) - start
+            ):
+                raise states.damaged("waiting")
         self._waiting = waiting
 
 
 def _sliced(value: Any, span: slice, key: Any, number: int) -> Any:
     if isinstance(value, Sequence):
-        return list(islice(value, span.start, span.stop)) if isinstance(value, deque) else value[span]
+        return value[span]
     field = Field([value], Destination(), (key,), [number])
     refuse_unfaithful(field)
     return BatchArray(value if is_array(value) else read_arrays(field).as_parts()[0]).pieces([(span,)])[0]

@@ -17,6 +17,7 @@ from .._base.value import arguments_of
 from .._batches.packed import open_flattened, open_packed
 from .._batches.view import BatchView
 from .._collator.compiled import DECLINED, CompiledPlans
+from .._collator.walk import stores_its_values
 from .._columns.field import as_samples
 from .._planning.bins import group
 from .._planning.pieces import cut_into_pieces, lay_out
@@ -26,7 +27,7 @@ from .._rules.packed import FlattenedRule, PackedRule
 from .documents import LABEL_SOURCES, Documents
 from .fields import OwnFields
 from .text import IDS, LABELS, MASK, TextRecipe, warn_if_unscored
-from .tokens import write_all, write_rule
+from .tokens import read_tokens, write_all, write_rule
 from .unedited import compile_unedited
 
 POSITIONS = "position_ids"
@@ -103,7 +104,7 @@ class CausalLM(TextRecipe):
             return batch
         joined = self._joined
         fields = self._reader.open(samples, None if joined else self.rows)
-        documents = Documents(fields, self.ignore_index)
+        documents = Documents(fields, self._checked(read_tokens(fields, IDS)), self.ignore_index)
         documents.others = self._read_followers(fields, self._rules, documents.ids)
         if POSITIONS in documents.others and (self.position_ids or joined or self.eos_id is not None):
             raise CollateError(
@@ -137,6 +138,8 @@ class CausalLM(TextRecipe):
         writes = {IDS: (self._ids_rules[ids.dtype], ids), LABELS: (self._labels_rule, documents.labels)}
         writes |= {key: (self._rules[key], column) for key, column in documents.others.items()}
         own = list(fields.own.values())
+        if not stores_its_values(fields.samples[0], {key: field.values for key, field in fields.own.items()}):
+            return
         structure = (type(fields.samples[0]), *fields.keys)
         self._unedited.offer(
             structure, own, own, partial(compile_unedited, fields, writes, self.ignore_index, self.rows)

@@ -17,7 +17,7 @@ from .._columns.column import Column
 from .._columns.field import Field
 from .._columns.reading import read
 from .fields import OwnFields
-from .text import IDS, LABELS, carried_attention
+from .text import LABELS, carried_attention
 from .tokens import read_tokens
 
 LABEL_SOURCES = (LABELS, "completion_mask", "prompt_length")
@@ -26,8 +26,8 @@ LABEL_SOURCES = (LABELS, "completion_mask", "prompt_length")
 class Documents:
     """Columns of sequences that all have the same lengths. `labels` and `attention` lie on the `compute` of `ids`."""
 
-    def __init__(self, fields: OwnFields, ignore_index: int) -> None:
-        self.ids = self.labels = read_tokens(fields, IDS)
+    def __init__(self, fields: OwnFields, ids: Column, ignore_index: int) -> None:
+        self.ids = self.labels = ids
         self.ignore_index = ignore_index
         self.attention = carried_attention(fields, self.ids)
         self.others: dict[Any, Column] = {}

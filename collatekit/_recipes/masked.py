@@ -12,7 +12,8 @@ import numpy as np
 from .._arrays.sequences import cells_beside, holding, on_compute, with_cells
 from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
-from .._base.options import integer
+from .._base.offsets import Ints
+from .._base.options import integer, is_iterable
 from .._columns.field import as_samples
 from .._rules import Pad
 from .._rules.pad import PadRule
@@ -51,26 +52,29 @@ class MaskedLM(Random, TextRecipe):
     _reads = (IDS, MASK, LABELS, _SPECIAL)
     _rules: ClassVar[dict[Any, PadRule]]  # of the per-token fields beside the ids
     _labels_rule: ClassVar[PadRule]
-    _ordinary: ClassVar[Any]  # the ids that a random token is drawn from
+    _skips: ClassVar[Ints]  # for each id that is never drawn, how many ordinary ones lie below it
 
     @uncompiled
     def __post_init__(self) -> None:
         super().__post_init__()
         self._start_draws()
         self._normalize_integers(mask_id=0, vocab_size=1, ignore_index=None)
-        if not isinstance(self.special_ids, Iterable):
+        if not is_iterable(self.special_ids):
             raise CollateError(
                 f"special_ids must be a list, such as tokenizer.all_special_ids, but is {self.special_ids!r}."
             )
-        self._set(special_ids=tuple(sorted({integer("a special id", each) for each in self.special_ids})))
+        self._set(
+            special_ids=tuple(sorted({integer("a special id", each, -(2**63), 2**63 - 1) for each in self.special_ids}))
+        )
         if not isinstance(self.probability, Real) or not 0 <= self.probability <= 1:
             raise CollateError(f"probability must be from 0 to 1, but is {self.probability!r}.")
         if self.mask_id >= self.vocab_size:
             raise CollateError(f"mask_id {self.mask_id} is not below vocab_size {self.vocab_size}.")
-        ordinary = np.setdiff1d(np.arange(self.vocab_size), [*self.special_ids, self.mask_id])
-        if not len(ordinary):
+        integer("vocab_size", self.vocab_size, 1, 2**63 - 1)
+        excluded = sorted({each for each in (*self.special_ids, self.mask_id) if 0 <= each < self.vocab_size})
+        if len(excluded) == self.vocab_size:
             raise CollateError("every id below vocab_size is special, so no random token can be drawn.")
-        self._set(probability=float(self.probability), _ordinary=ordinary)
+        self._set(probability=float(self.probability), _skips=np.array(excluded) - np.arange(len(excluded)))
         self._set(_rules={key: self._like_ids(options) for key, options in self._per_token_options().items()})
         self._set(_labels_rule=self._like_ids(Pad(self.ignore_index, like=IDS)))
 
@@ -82,12 +86,13 @@ class MaskedLM(Random, TextRecipe):
                 sample=fields.first_with(LABELS),
                 path=(LABELS,),
             )
-        ids = with_cells(read_tokens(fields, IDS))
+        ids = with_cells(self._checked(read_tokens(fields, IDS)))
         compute, xp, attention = ids.compute, ids.compute.xp, carried_attention(fields, ids)
         draws = rng.random(ids.flat.shape[0])
         replacements = np.where(draws < 0.8 * self.probability, self.mask_id, -1)  # -1 keeps the token
         random = (draws < 0.9 * self.probability) & (replacements < 0)
-        replacements[random] = rng.choice(self._ordinary, int(random.sum()))
+        drawn = rng.integers(self.vocab_size - len(self._skips), size=int(random.sum()))
+        replacements[random] = drawn + np.searchsorted(self._skips, drawn, side="right")
         with compute.scope():
             scored = compute.from_host(draws < self.probability) & ~compute.among(ids.flat, tuple(self.special_ids))
             if attention is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import sys
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
@@ -21,6 +21,7 @@ from .._base.errors import CollateError, locate
 from .._base.offsets import Ints
 from .._base.options import integer
 from .._collator.collator import Collator
+from .._columns.destination import MAX_BYTES, require_affordable
 from .._tree import children, rebuild
 from .draws import Random
 from .extents import Extents
@@ -39,7 +40,7 @@ class _Mix(Random):
     @uncompiled
     def __post_init__(self) -> None:
         self._start_draws()
-        if not isinstance(self.alpha, Real) or not 0 < self.alpha < math.inf:
+        if not isinstance(self.alpha, Real) or not 0 < self.alpha <= sys.float_info.max:
             raise CollateError(f"alpha must be a positive number, but is {self.alpha!r}.")
         if self.keys is not None and not (isinstance(self.keys, tuple | list) and len(self.keys) == 2):
             raise CollateError(
@@ -93,10 +94,14 @@ class _Mix(Random):
             lam = output.adopt(HOST.astype(kept, dtype), HOST, dtype, 0) if extents.axes else float(kept[0])
             return source.original, source.replace(source.select(order)), lam
         compute, labels, kind = source.compute, source.array, info(source.dtype).kind
+        limit = self.collator.max_bytes if isinstance(self.collator, Collator) else MAX_BYTES
+        require_affordable(len(order) * self.num_classes * info(dtype).itemsize, limit)
         live = np.zeros(len(order), bool)
         live[extents.live] = True
         if source.shape[1:] == (self.num_classes,) and kind == "f":
             soft, dtype = source.array, source.dtype
+        elif source.shape[1:] == (self.num_classes,) and kind in "iub":  # one-hot already
+            soft = compute.astype(labels, dtype)
         elif kind in "iub" and len(source.shape) == 1:
             if compute.has_values:
                 found = source.host()
@@ -113,7 +118,7 @@ class _Mix(Random):
                 soft = compute.astype(classes[:, None] == compute.arange(self.num_classes), dtype)
         else:
             raise CollateError(
-                f"expected a class or {self.num_classes} floats in each sample, but the batch has {source.dtype} "
+                f"expected a class or {self.num_classes} numbers in each sample, but the batch has {source.dtype} "
                 f"of shape {source.shape}.\nWithout num_classes, arrays of any shape are passed on."
             )
         own, other = (compute.adopt(HOST.astype((w * live)[:, None], dtype), HOST, dtype) for w in (kept, 1 - kept))

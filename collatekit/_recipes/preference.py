@@ -16,11 +16,14 @@ from .._base.offsets import interleaved, offsets_of
 from .._batches.packed import open_pairs
 from .._batches.view import BatchView
 from .._columns.column import Column
+from .._columns.destination import require_affordable
 from .._columns.field import as_samples
+from .._tree import is_array
 from .text import IDS, MASK, ROW_MASK, TextRecipe, warn_if_unscored
 from .tokens import read_tokens, write_rule
 
 COMPLETION = "completion_mask"
+_BYTES_PER_ROW = 128  # what the lists and arrays that plan the rows take
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -49,6 +52,7 @@ class Preference(TextRecipe):
         fields = self._reader.open(as_samples(samples), self.rows)
         prompt, chosen, rejected = (with_cells(read_tokens(fields, key)) for key in self._reads)
         compute, pairs, rows = prompt.compute, len(fields.samples), prompt.field.row_count
+        require_affordable(2 * rows * _BYTES_PER_ROW)
         # The lengths of the prompts and both completions, each with the filler rows behind them.
         lengths = np.zeros((3, rows), np.int64)
         lengths[:, :pairs] = [lengths_of(column) for column in (prompt, chosen, rejected)]
@@ -73,7 +77,8 @@ class Preference(TextRecipe):
         return self._finish({IDS: values, MASK: mask, COMPLETION: ids.deliver(scored)}, fields)
 
     def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
-        if not isinstance(batch, Mapping) or IDS not in batch or len(batch[IDS].shape) != 2 or batch[IDS].shape[0] % 2:
+        ids = batch.get(IDS) if isinstance(batch, Mapping) else None
+        if ids is None or not is_array(ids) or ids.ndim != 2 or ids.shape[0] % 2:
             raise CollateError("expected a batch whose input_ids have two rows for each pair.")
         row_mask = None if self.rows is None else ROW_MASK
         return open_pairs(batch, [IDS, MASK, COMPLETION], self._reading_rules([COMPLETION]), like, row_mask)

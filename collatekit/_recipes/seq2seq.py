@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._arrays.batch_array import ALL, BatchArray
+from .._arrays.batch_array import ALL, BatchArray, sample_axes
 from .._arrays.padding import require_truncate
 from .._arrays.sequences import lengths_of, on_compute
 from .._backends import Array, Backend
@@ -67,7 +67,7 @@ class Seq2Seq(TextRecipe):
 
     def _collate(self, samples: Any) -> Any:
         fields = self._reader.open(as_samples(samples), self.rows)
-        ids = read_tokens(fields, IDS)
+        ids = self._checked(read_tokens(fields, IDS))
         values, mask, extent = self._pad_ids(ids, carried_attention(fields, ids))
         batch, labels, like_labels = {IDS: values, MASK: mask}, None, self._like_labels()
         label_extent = extent
@@ -107,5 +107,7 @@ _LIKE_LABELS = PadRule(Pad(like=LABELS))
 class _LabelsRule(PadRule):
     def view(self, field: BatchedField) -> PaddedView:
         """The batch has no mask of its labels. After the last scored one, nothing reaches the loss."""
-        lengths = last_true(BatchArray(field.value).host() != self.fill)
+        labels = BatchArray(field.value)
+        sample_axes((0,), labels.shape)
+        lengths = last_true(labels.host() != self.fill)
         return PaddedView(field.value, {}, self.spec, known_lengths=lengths)

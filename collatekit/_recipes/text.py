@@ -14,6 +14,7 @@ from .._arrays.arrangement import Extent
 from .._arrays.batch_array import ALL
 from .._arrays.sequences import beside, filled_like
 from .._backends import HOST, Array, Backend
+from .._base.dtypes import holds_integer
 from .._base.errors import CollateError
 from .._base.options import integer
 from .._batches.opening import open_batch
@@ -80,6 +81,15 @@ class TextRecipe(WidthOptions, Batcher):
         for name, bound in least.items():
             if getattr(self, name) is not None or self.__dataclass_fields__[name].default is not None:
                 self._set(**{name: integer(name, getattr(self, name), bound)})
+
+    def _checked(self, ids: Column) -> Column:
+        """The ids, if their dtype holds the options that are written among them."""
+        for name in ("ignore_index", "decoder_start_id", "mask_id", "first_position"):
+            value = getattr(self, name, None)
+            room = 2**30 if name == "first_position" else 0  # for the positions after it
+            if value is not None and not holds_integer(ids.dtype, value + room):
+                raise CollateError(f"the ids' dtype, {ids.dtype}, cannot hold {name}={value}.\nChoose a smaller one.")
+        return ids
 
     def _like_ids(self, options: Pad) -> PadRule:
         return following(options, self._ids_rules["int64"])

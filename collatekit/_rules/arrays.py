@@ -30,6 +30,7 @@ class ArrayOptions(RuleOptions):
     shape: tuple[int | None, ...] | None = None
 
     def _normalize(self, extras: Sequence[str], leader: Any = None) -> None:
+        self._check_flags()
         if self.dtype is not None:
             self._set(dtype=name_of(self.dtype))
         if self.shape is not None:
@@ -93,7 +94,7 @@ class ArrayRule(Rule):
                 )
         return list(self.bundle._fields[1:])
 
-    def read(self, field: Field) -> Column:
+    def read(self, field: Field, defer: bool = False) -> Column:
         if not self.optional:
             field.require_all()
         if not field.present and not self.declares_type:
@@ -101,7 +102,7 @@ class ArrayRule(Rule):
                 "no sample has this field, so nothing tells its dtype and shape.\n"
                 "Give its rule dtype= and shape= (None on ragged axes)."
             )
-        return read(field, self.options.dtype, self.options.shape, self.kind)
+        return read(field, self.options.dtype, self.options.shape, self.kind, defer)
 
     def write(self, column: Column, extent: Any = None) -> list[Any]:
         """An array for each of `roles`. Recipes call it with the columns that they have edited."""

@@ -12,7 +12,7 @@ from .._arrays.fill import is_scalar
 from .._arrays.packing import Packing
 from .._arrays.sequences import lengths_of, with_cells
 from .._backends import HOST, Array
-from .._base.errors import CollateError
+from .._base.errors import CollateError, require_axes
 from .._base.value import arguments_of
 from .._columns.column import Column
 from .._views.packed import FLAT_MARKS, FlattenedView, PackedView, Segments, document_marks
@@ -55,6 +55,7 @@ class FlattenedRule(Rule):
 
     def write_values(self, column: Column) -> Array:
         column = with_cells(column)
+        require_axes(column.flat.ndim + 1)
         return column.deliver(column.flat[None, ...], None)
 
     def write_positions(self, column: Column) -> Array:
@@ -69,7 +70,13 @@ class FlattenedRule(Rule):
     def view(self, field: BatchedField) -> FlattenedView:
         key, shape = FLAT_MARKS[0], BatchArray(field.value).shape[:2]
         offsets = host_integers(field.extras[key], key)
-        if offsets[0] or (np.diff(offsets) < 0).any() or shape != (1, offsets[-1]):
+        if (
+            offsets.ndim != 1
+            or len(offsets) < 2
+            or offsets[0]
+            or (np.diff(offsets) < 0).any()
+            or shape != (1, offsets[-1])
+        ):
             raise CollateError(f"it does not describe tokens of shape {shape}.", path=(key,))
         return FlattenedView(field.value, field.extras, offsets)
 

@@ -126,20 +126,23 @@ class PadRule(ArrayRule):
         return Padding(spec, self.fill, roles, options.batch_first, options.mask_dtype or "bool", repr(self.leader))
 
     def collate(self, field: Field, extent: Extent | None) -> list[Any]:
+        cuts = self.arrangement.spec.truncate is not None
         if not self.options.nested:
             plain = not _native.core and self.takes_as_is and extent is None
-            return (plain and pad_plain(field, self.arrangement)) or self.arrangement.write(self.read(field), extent)
+            return (plain and pad_plain(field, self.arrangement)) or self.arrangement.write(
+                self.read(field, cuts), extent
+            )
         if not self.optional:
             field.require_all()
         sequences, lead = _unnest(field, extent)
         if field.present:  # the sequences that fill a sample up are absent, whatever the rule allows
-            column = read(sequences, self.options.dtype, self.options.shape, self.kind)
+            column = read(sequences, self.options.dtype, self.options.shape, self.kind, cuts)
         else:
             column = self.read(sequences)
         return self.arrangement.write_nested(column, extent, lead)
 
     def compile(self, field: Field) -> CompiledStep | None:
-        return None if self.options.nested else super().compile(field)
+        return None if self.options.nested else self.arrangement.compile(self.read(field, defer=True))
 
     def carried_mask_rule(self) -> Rule:
         return _CarriedMask(self.options, self.arrangement.spec)
@@ -148,7 +151,9 @@ class PadRule(ArrayRule):
         leader = None if self.leader is None else field.sibling(self.leader)
         if leader is not None and not isinstance(leader, PaddedView):
             raise CollateError(f"like={self.leader!r} must name a padded field of the batch.")
-        return PaddedView(field.value, field.extras, self.spec, self.options.batch_first, self.options.nested, leader)
+        return PaddedView(
+            field.value, field.extras, self.spec, self.options.batch_first, bool(self.options.nested), leader
+        )
 
 
 class _CarriedMask(Rule):

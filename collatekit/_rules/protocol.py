@@ -22,6 +22,9 @@ class RuleOptions(Value):
 
     optional: bool = dataclasses.field(default=False, kw_only=True)
 
+    def __post_init__(self) -> None:
+        self._check_flags()
+
 
 class Place(NamedTuple):
     """Where a field stands in the samples, as far as that changes its rule's work."""

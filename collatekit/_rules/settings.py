@@ -57,13 +57,14 @@ def as_rules(options: Any, path: Path = ()) -> Any:
     items = options.items() if isinstance(options, Mapping) else enumerate(options)
     rules = {key: as_rules(each, (*path, key)) for key, each in items if each is not None}
     leaders = {key: rule.leader for key, rule in rules.items() if isinstance(rule, Rule) and rule.leader is not None}
-    for start in leaders:
-        seen, key = [], start
+    for start in list(leaders):
+        seen: dict[Any, None] = {}
+        key = start
         while key in leaders:
-            seen.append(key)
-            key = leaders[key]
-            if key in seen:
-                raise CollateError(f"the rules of {seen} follow each other in a circle.", path=(*path, start))
+            seen[key] = None
+            key = leaders.pop(key)
+        if key in seen:
+            raise CollateError(f"the rules of {list(seen)} follow each other in a circle.", path=(*path, start))
     return rules if isinstance(options, Mapping) else Positions(rules)
 
 
@@ -77,3 +78,13 @@ def rules_by_key(rules: Any, fields: Collection[Any]) -> dict[Any, Any]:
         keys = list(fields)
         return {keys[at] if at < len(keys) else at: rule for at, rule in rules.items()}
     return rules or {}
+
+
+def named_masks(rules: Mapping[Any, Any], keys: Collection[Any], unruled: bool = False) -> dict[Any, Any]:
+    """The keys that some field's rule gives to its mask, each with that field's key."""
+    names = {rule.added_keys(key).get("mask"): key for key in keys if isinstance(rule := rules.get(key), Rule)}
+    return {
+        name: key
+        for name, key in names.items()
+        if name is not None and name in keys and not (unruled and name in rules)
+    }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,6 +45,10 @@ class FieldView:
         """The view of a model's output that is laid out like this field."""
         raise CollateError("like= must name a field with a Pad or Concat rule.")
 
+    def carried_mask(self, value: Any) -> FieldView:
+        """The view of a field beside this one that holds its mask, in a container that takes no added key."""
+        return plain_view(value)
+
 
 class ListView(FieldView):
     def __init__(self, value: Sequence[Any]) -> None:
@@ -57,6 +62,19 @@ class ListView(FieldView):
         if isinstance(self.value, list | tuple):
             return (list if isinstance(self.value, list) else tuple)(self.samples(rows)), {}
         return self.value[list(rows)], {}
+
+
+class NestedView(ListView):
+    """One of torch's nested tensors, such as a model's jagged output."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(value.unbind())
+        self.layout = value.layout
+
+    def take(self, rows: Sequence[int], trim: bool) -> Taken:
+        if not rows:  # torch has no nested tensor of none
+            return [], {}
+        return sys.modules["torch"].nested.as_nested_tensor(self.samples(rows), layout=self.layout), {}
 
 
 class StackedView(FieldView):
@@ -101,5 +119,7 @@ def row_extras(extras: dict[str, Any], count: int) -> dict[str, BatchArray]:
 def plain_view(value: Any) -> FieldView:
     """Cut by row, knowing nothing else."""
     if is_array(value):
+        if getattr(value, "is_nested", False):
+            return NestedView(value)
         return StackedView(value) if value.ndim else FieldView(value)
     return ListView(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0 else FieldView(value)

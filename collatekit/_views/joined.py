@@ -126,6 +126,9 @@ class JoinedView(FieldView):
                 )
         return _fill_up(self.values, array, self.axis, size, fill), extras
 
+    def carried_mask(self, value: Any) -> FieldView:
+        return JoinedView(value, {}, 0, self.width, False, leader=self)
+
     def follower(self, value: Any) -> FieldView:
         return JoinedView(value, {}, self.axis, self.width, leader=self)
 

@@ -22,7 +22,7 @@ class Segments:
 
     def __init__(self, segment_ids: Any, sample_index: Any, shape: Shape, names: Sequence[str]) -> None:
         segments, self.index = host_integers(segment_ids, names[0]), host_integers(sample_index, names[1])
-        if not segments.shape == self.index.shape == shape:
+        if not segments.shape == self.index.shape == shape or len(shape) != 2:
             raise CollateError(f"{names[0]} and {names[1]} must have the shape of the packed rows, {shape}.")
         self.valid = segments > 0
         rows, starts = np.nonzero(self.valid & (np.diff(segments, axis=1, prepend=0) != 0))
@@ -74,6 +74,11 @@ class PackedView(_TokenView):
         super().__init__(value, segments.index.shape)
         self.marks = {role: BatchArray(array) for role, array in marks.items()}
         self.segments = segments
+        for role, mark in self.marks.items():
+            if mark.shape != segments.index.shape:
+                raise CollateError(
+                    f"its {role} have shape {mark.shape}, but the packed rows are {segments.index.shape}."
+                )
 
     def samples(self, rows: Sequence[int]) -> list[Any]:
         values, samples = self.values, []
@@ -114,8 +119,9 @@ class FlattenedView(_TokenView):
         return self.values.pieces((0, slice(ends[row], ends[row + 1])) for row in rows)
 
     def take(self, rows: Sequence[int], trim: bool) -> Taken:
-        lengths = np.diff(self.offsets)[list(rows)]
-        values = self.values.deliver(self.values.select(runs(self.offsets[list(rows)], lengths), 1))
+        picked = np.array(rows)
+        lengths = self.offsets[picked + 1] - self.offsets[picked]
+        values = self.values.deliver(self.values.select(runs(self.offsets[picked], lengths), 1))
         if not self.marks:
             return values, {}
         return values, document_marks(lengths, BatchArray(self.marks[FLAT_MARKS[0]]).output, "seq_idx" in self.marks)

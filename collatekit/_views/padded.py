@@ -29,6 +29,7 @@ class PaddedView(FieldView):
     ) -> None:
         """`known_lengths` are for a field whose batch has neither lengths nor a mask."""
         self.known_lengths = known_lengths
+        self._last_narrowed: tuple[Any, Any] = (None, None)  # every follower asks for the same rows
         self._lengths: Ints | None = None
         self._plain: Ints | None = None  # the lengths, if they are all that the mask says
         self.values = BatchArray(value)
@@ -147,6 +148,11 @@ class PaddedView(FieldView):
         """The sequences (if nested) and the widths that the rule would give these rows."""
         if self.leader is not None:
             return self.leader.narrowed(rows)
+        if self._last_narrowed[0] is not rows:
+            self._last_narrowed = (rows, self._narrow(rows))
+        return self._last_narrowed[1]
+
+    def _narrow(self, rows: Sequence[int]) -> tuple[Shape, Ints] | None:
         if self.lengths is None:
             return None
         lengths = np.maximum.reduce([each[list(rows)] for each in (self.lengths, *self.follower_lengths)])
@@ -174,6 +180,9 @@ class PaddedView(FieldView):
         axes = {"mask": tuple(range(len(self.axes))), "lengths": ()}
         extras = {role: cut(source, axes[role]) for role, source in self.extras.items()}
         return cut(self.values, self.axes, self.batch_first), extras
+
+    def carried_mask(self, value: Any) -> FieldView:
+        return PaddedView(value, {}, self.spec._replace(axes=tuple(range(len(self.axes)))), True, self.nested, self)
 
     def follower(self, value: Any) -> FieldView:
         return PaddedView(value, {}, self.spec._replace(axes=self.axes), self.batch_first, self.nested, self)

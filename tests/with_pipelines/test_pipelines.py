@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
+from PIL import Image
 
 import collatekit as ck
 from tests.examples import python
@@ -115,3 +116,8 @@ def test_tree_functions_see_into_a_workers_batch():
 
     (found,) = torch.utils.data.DataLoader([{"x": 1}], collate_fn=collate, num_workers=1)
     assert [batch["x"].tolist() for batch in found] == [[2], [3]]
+
+
+def test_suggest_pads_ragged_pil_images():
+    samples = [{"image": Image.new("RGB", size)} for size in ((4, 3), (2, 5))]
+    assert eval(ck.suggest(samples))(samples)["image"].shape == (2, 5, 4, 3)

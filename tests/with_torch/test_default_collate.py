@@ -1,6 +1,8 @@
 """The replacement for torch's default_collate, against torch's."""
 
 import collections
+import dataclasses
+import pickle
 import types
 
 import numpy as np
@@ -111,3 +113,42 @@ def test_a_worker_does_not_cast_to_the_first_dtype():
 def test_registered_types(monkeypatch):
     monkeypatch.setitem(theirs.default_collate_fn_map, set, lambda batch, collate_fn_map: set().union(*batch))
     assert default_collate([{"s": {1}}, {"s": {2}}]) == {"s": {1, 2}}
+
+
+def test_a_registered_function_need_not_be_hashable(monkeypatch):
+    @dataclasses.dataclass
+    class Count:
+        def __call__(self, batch, collate_fn_map):
+            return len(batch)
+
+    monkeypatch.setitem(theirs.default_collate_fn_map, set, Count())
+    assert [default_collate([set()] * size) for size in (1, 2, 3)] == [1, 2, 3]
+
+
+def test_numbers_stay_on_the_cpu():
+    batch = default_collate([(torch.ones(2, device="meta"), 1, np.ones(1))] * 2)
+    assert [each.device.type for each in batch] == ["meta", "cpu", "cpu"]
+
+
+@pytest.mark.parametrize(
+    "samples",
+    [
+        [],
+        [None],
+        [object()],
+        [1, "a"],
+        [2**70],
+        [[1], [1, 2]],
+        [{"a": 1}, {}],
+        [{"a": 1}, [1]],
+        [torch.ones(1), torch.ones(2)],
+        [np.array(["a"])],
+    ],
+)
+def test_handlers_written_for_torch_catch_its_errors(samples):
+    with pytest.raises(Exception) as expected:
+        theirs.default_collate(samples)
+    with pytest.raises(expected.type) as found:
+        default_collate(samples)
+    again = pickle.loads(pickle.dumps(found.value))
+    assert isinstance(again, ck.CollateError) and str(again) == found.value.args[0]

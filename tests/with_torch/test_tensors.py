@@ -72,3 +72,22 @@ def test_range_checks_read_a_summary_from_an_accelerator(monkeypatch):
     rules = {"nodes": ck.Concat(dtype="int16"), "edges": ck.Concat(index_into="nodes")}
     batch = ck.collate([{"nodes": torch.arange(100), "edges": torch.arange(50)}] * 2, rules)
     assert batch["edges"][-1] == 149 and read == [2, 1]
+
+
+def test_a_jagged_output_is_cut_and_described():
+    rows = [torch.ones(length, 2) for length in (3, 1, 2)]
+    batch = {"out": torch.nested.as_nested_tensor(rows, layout=torch.jagged)}
+    torch.testing.assert_close([sample["out"] for sample in ck.unbatch(batch)], rows)
+    torch.testing.assert_close([row for part in ck.split(batch, 2) for row in part["out"].unbind()], rows)
+    assert "(3, ragged)" in repr(ck.describe(batch))
+
+
+def test_a_meta_batch_with_filler_rows_splits():
+    collator = ck.Collator(rows=3)
+    assert len(collator.split(collator([{"x": torch.ones(2, device="meta")}]), 2)) == 2
+
+
+def test_a_stored_batch_loads_with_its_class_allowed(tmp_path):
+    torch.save(ck.pad([torch.ones(1)]), tmp_path / "batch")
+    with torch.serialization.safe_globals([ck.Padded]):
+        assert torch.load(tmp_path / "batch").lengths.tolist() == [1]
