@@ -87,8 +87,8 @@ class _Walk(Walk):
     def inference(self) -> Callable[[Field], Rule | None]:
         return self.infer
 
-    def place_numbers(self) -> None:
-        """They stay on the CPU, wherever the tensors lie."""
+    def choose_default_output(self) -> None:
+        """Numbers stay on the CPU, wherever the tensors lie."""
 
     def node(self, field: Field, rule: None) -> Structure:
         if found := self.infer(field):

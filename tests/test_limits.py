@@ -104,6 +104,12 @@ def test_a_named_mask_is_honoured_where_no_key_can_be_added(lib, cls, own_rule):
     assert lib.plain(collator.split(batch, 2, trim=True)[1].mask) == [[True]]
 
 
+def test_a_mask_that_is_dropped_or_none_is_not_carried():
+    for mask, rules, kept in ([False], {"mask": ck.Drop()}, None), (None, {}, [None]):
+        batch = ck.collate([Masked([1], mask)], {"x": ck.Pad(mask="mask")} | rules)
+        assert batch.x.mask.tolist() == [[True]] and batch.mask == kept
+
+
 def test_a_nested_field_may_follow_one_that_is_empty_in_every_sample(lib):
     rules = {"x": ck.Pad(nested=True, mask=True), "y": ck.Pad(nested=True, like="x")}
     collator = ck.Collator(rules, **lib.options)

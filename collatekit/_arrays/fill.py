@@ -15,7 +15,7 @@ from .._columns.casts import scalar_fits
 from .._columns.column import Column
 from .._columns.destination import Destination
 from .._columns.field import Field
-from .._columns.reading import read_arrays
+from .._columns.gathering import read_arrays
 from .._tree import is_array
 
 _SCALARS = (int, float, complex, np.datetime64, np.timedelta64)

@@ -15,7 +15,8 @@ from .._base.errors import CollateError, require_axes
 from .._base.offsets import Ints, Shape, offsets_of, runs
 from .._columns.column import Column
 from .._columns.field import Field
-from .._columns.reading import in_wanted_dtype, with_arrays
+from .._columns.gathering import in_wanted_dtype
+from .._columns.reading import with_arrays
 from .arrangement import Arrangement, Extent, Output, Request, axes_from_zero
 from .fill import apply_array_fill, is_scalar, require_fill_across, scalar_fill
 from .width import PadSpec, Side, Width

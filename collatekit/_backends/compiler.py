@@ -15,8 +15,11 @@ def is_compiling() -> bool:
     if "torch._dynamo" not in sys.modules:
         return False
     torch = sys.modules["torch"]
+    if torch.compiler.is_dynamo_compiling():
+        return True
     # After a graph break it runs a frame as it is, and still traces those below. Only its callback shows that.
-    return bool(torch.compiler.is_dynamo_compiling() or torch._C._dynamo.eval_frame.get_eval_frame_callback())  # noqa: SLF001
+    callback = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", None)  # noqa: SLF001
+    return bool(callback and callback())
 
 
 def run_uncompiled(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:

@@ -12,7 +12,6 @@ from typing import Any, Self
 import array_api_compat.torch
 import numpy as np
 import torch
-from torch.autograd import forward_ad
 
 from .. import _native
 from .._base.dtypes import SMALL_FLOATS
@@ -22,29 +21,13 @@ from . import forks, kernel, memory, torch_kernel
 from .layout import Layout
 from .numpy import HOST, write_padded
 from .standard import Array, Backend, Written
+from .torch_modes import runs_eagerly, values_under_transform
 
 _SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _NOT_IN_NUMPY = {torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2}
 _FEW_OPERATIONS = {torch.uint16, torch.uint32, torch.uint64, torch.float8_e4m3fn, torch.float8_e5m2}
 _LONG_ROW = 1 << 15  # bytes; from here a call for each sample costs less than a second copy
 _PLAIN = {torch.Tensor, torch.nn.Parameter}
-
-
-# torch has no public way to ask most of these.
-_WATCHERS = (
-    torch._C._is_tracing,  # noqa: SLF001
-    torch._C._len_torch_dispatch_stack,  # noqa: SLF001
-    torch._C._is_torch_function_mode_enabled,  # noqa: SLF001
-    torch._C._are_functorch_transforms_active,  # noqa: SLF001
-)
-
-
-def runs_eagerly() -> bool:
-    """Whether nothing traces or transforms torch's operations, so that a copy behind its back goes unmissed."""
-    for is_watching in _WATCHERS:
-        if is_watching():
-            return False
-    return forward_ad._current_level < 0  # noqa: SLF001
 
 
 class Torch(Backend):
@@ -144,7 +127,7 @@ class Torch(Backend):
         if array.dtype in _NOT_IN_NUMPY:
             return HOST.astype(self.to_host(array.float()), self.dtype_name(array.dtype))
         if not runs_eagerly():
-            return np.array(_values_under_transform(array), self.dtype_name(array.dtype)).reshape(array.shape)
+            return np.array(values_under_transform(array), self.dtype_name(array.dtype)).reshape(array.shape)
         if not array.is_cpu or not array.untyped_storage().resizable():  # then the mark changes nothing
             return array.numpy(force=True)
         return np.from_dlpack(array.detach().resolve_conj().resolve_neg())
@@ -268,14 +251,6 @@ class Torch(Backend):
     def spread(self, flat: Array, layout: Layout) -> Array:
         view = self.host_view(flat)
         return super().spread(flat, layout) if view is None else torch.from_numpy(HOST.spread(view, layout))
-
-
-def _values_under_transform(array: Array) -> Any:
-    """A transform's wrapper has no memory of its own. Its copy holds the values, with all pending changes made."""
-    inner = torch.func.debug_unwrap(array.detach().clone())
-    if inner.shape != array.shape:
-        raise CollateError("this needs the values, which vmap hides.\nCollate outside the mapped function.")
-    return inner.tolist()
 
 
 def _empty(shape: Shape, dtype: torch.dtype) -> Array:

@@ -181,7 +181,7 @@ class _Siblings:
             opening.unused.discard(key)
             with located(path):
                 return opening.leaf(Member(path, self._sibling(opening.like[key]).follower(value)))
-        if key in self.carried:
+        if key in self.carried and is_array(value):
             owner = self._sibling(self.carried[key])
             with located(path):
                 return opening.leaf(Member(path, owner.carried_mask(value)))

@@ -9,8 +9,8 @@ import numpy as np
 
 from .._base.errors import CollateError
 from .._columns.field import Field
+from .._columns.gathering import refuse_unfaithful
 from .._columns.numbers import LISTS, Numbers, scan, unfold
-from .._columns.reading import refuse_unfaithful
 from .._rules import Keep, Rule, Stack, rule_for
 from .._rules.settings import Settings
 from .._tree import RECORDS, is_array, kind_of

@@ -31,7 +31,9 @@ class CompiledPlan(NamedTuple):
 
     pattern: Pattern
     leaves: int
-    steps: Sequence[tuple[CompiledStep, int, int, Path]]  # with its field's place, and the place of its extent
+    steps: Sequence[
+        tuple[CompiledStep, int, int, Path]
+    ]  # with its field's number, and its extent's slot among the results
     state: Callable[[], Hashable]  # of the library whose dtypes it chose
     planned_state: Hashable
     build: Callable[[list[Any]], Any]
@@ -57,9 +59,9 @@ class CompiledPlans:
                 continue
             rows = rows or len(samples)
             results = [None]
-            for write, place, extent, path in steps:
+            for write, number, extent, path in steps:
                 try:
-                    bytes_left = write(fields[place], rows, results[extent], bytes_left, results)
+                    bytes_left = write(fields[number], rows, results[extent], bytes_left, results)
                 except CollateError as error:
                     locate(error, path)
                     raise
@@ -102,11 +104,11 @@ def compile_plan(
     """For samples like those of a walk, which the plan has just collated."""
     steps, leaves = [], {}
     for step, extent in zip(plan.steps, plan.extents, strict=True):
-        write = step.rule.compile(walk.fields[step.place])
+        write = step.rule.compile(walk.fields[step.number])
         if write is None:
             return None
-        steps.append((write, step.place, extent, step.path))
-        leaves[step.place] = step.rule
+        steps.append((write, step.number, extent, step.path))
+        leaves[step.number] = step.rule
     checks: list[tuple[CompiledStep, int, int, Path]] = []
     try:
         pattern = _pattern(plan.structure, walk, leaves, checks)
@@ -121,7 +123,7 @@ def compile_plan(
 
 def _pattern(node: Structure, walk: Walk, rules: dict[int, Rule], checks: list[Any]) -> Pattern:
     if isinstance(node, Leaf):
-        return _leaf_pattern(node, walk, rules[node.place], checks)
+        return _leaf_pattern(node, walk, rules[node.number], checks)
     kind = node.cls and kind_of(node.cls)
     if node.cls is None or (kind != "mapping" and node.seen < len(node.keys)):
         raise _Unfit
@@ -143,18 +145,18 @@ def opener_of(cls: type) -> Callable[[Any], dict[Any, Any]] | None:
 
 def _leaf_pattern(leaf: Leaf, walk: Walk, rule: Rule, checks: list[Any]) -> LeafPattern:
     """A rule that was inferred from the values must be what they would give again."""
-    field = walk.fields[leaf.place]
+    field = walk.fields[leaf.number]
     cls = field.only_type() if leaf.inferred else None
     if leaf.rule is NO_MASK:
-        return LeafPattern(leaf.place, NoneType, None, True, False)
+        return LeafPattern(leaf.number, NoneType, None, True, False)
     if rule.makes_arrays or leaf.rule is None:
         table = field.table()
         if table is None or (leaf.inferred and cls is None and walk.goes_by_type):
             raise _Unfit
-        return LeafPattern(leaf.place, cls, table.kind, rule.optional, not leaf.inferred)
+        return LeafPattern(leaf.number, cls, table.kind, rule.optional, not leaf.inferred)
     if leaf.inferred and (cls is None or kind_of(cls) != "object"):
-        checks.append((partial(_check_rule, walk.inference(), field.path or (), leaf.rule), leaf.place, 0, field.path))
-    return LeafPattern(leaf.place, cls, None, rule.optional, False)
+        checks.append((partial(_check_rule, walk.inference(), field.path or (), leaf.rule), leaf.number, 0, field.path))
+    return LeafPattern(leaf.number, cls, None, rule.optional, False)
 
 
 def _check_rule(

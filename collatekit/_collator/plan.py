@@ -16,8 +16,8 @@ from .walk import CarriedKey, Leaf, Record, Structure
 class Step(NamedTuple):
     rule: Rule  # placed
     path: Path
-    place: int  # of its field, among the walk's
-    leader: int | None  # the place of the field whose extent it needs
+    number: int  # of its field, among the walk's
+    leader: int | None  # the number of the field whose extent it needs
     is_mask: bool = False  # whether it gives that field's mask
 
 
@@ -34,10 +34,10 @@ class Plan:
         self._results = 1
         for step in self.steps:
             for role in step.rule.roles:
-                slots[step.place, role] = self._results
+                slots[step.number, role] = self._results
                 self._results += 1
             if step.is_mask:
-                slots[step.leader, "mask"] = slots[step.place, "values"]
+                slots[step.leader, "mask"] = slots[step.number, "values"]
         self.extents = [slots[step.leader, "extent"] for step in self.steps]
         self._containers: list[tuple[Callable[[Any], Any], Callable[[list[Any]], Sequence[Any]]]] = []
         self._root = self._plan_building(structure, False, slots)
@@ -45,9 +45,9 @@ class Plan:
     def run(self, fields: Sequence[Field]) -> Any:
         """The batch, by each rule's `collate`."""
         results: list[Any] = [None]
-        for (rule, path, place, _, _), extent in zip(self.steps, self.extents, strict=True):
+        for (rule, path, number, _, _), extent in zip(self.steps, self.extents, strict=True):
             try:
-                results += rule.collate(fields[place], results[extent])
+                results += rule.collate(fields[number], results[extent])
             except CollateError as error:
                 locate(error, path)
                 raise
@@ -64,32 +64,28 @@ class Plan:
         if isinstance(node, Leaf):
             assert node.rule is not None
             if in_mapping or not node.rule.added_keys(""):
-                return slots[node.place, "values"]
+                return slots[node.number, "values"]
             bundle = node.rule.bundle
-            return self._add_container(bundle._make, [slots[node.place, role] for role in bundle._fields])
-        nodes = dict(zip(node.keys, node.children, strict=True))
-        entries = {}
-        for key, child in nodes.items():
-            if (
-                isinstance(child, Leaf)
-                and child.rule is None
-                and not node.container.is_mapping
-                and type(key) is not CarriedKey
-            ):
-                entries[key] = slots[child.place, "values"]  # a container that takes no added key keeps this one
-            if isinstance(child, Leaf) and (child.rule is None or child.rule.drops):
-                continue
-            entries[key] = self._plan_building(child, node.container.is_mapping, slots)
-            if isinstance(child, Leaf) and child.rule and node.container.is_mapping:
-                entries.update({name: slots[child.place, role] for role, name in child.rule.added_keys(key).items()})
+            return self._add_container(bundle._make, [slots[node.number, role] for role in bundle._fields])
+        in_mapping, entries = node.container.is_mapping, {}
+        for key, child in zip(node.keys, node.children, strict=True):
+            if isinstance(child, Record):
+                entries[key] = self._plan_building(child, in_mapping, slots)
+            elif child.rule is None:
+                # A mapping gets a carried mask as an added key. Any other container keeps it where it was.
+                if not in_mapping and not isinstance(key, CarriedKey):
+                    entries[key] = slots[child.number, "values"]
+            elif not child.rule.drops:
+                entries[key] = self._plan_building(child, in_mapping, slots)
+                for role, name in child.rule.added_keys(key).items() if in_mapping else ():
+                    entries[name] = slots[child.number, role]
         return self._add_container(node.container.builder(tuple(entries)), list(entries.values()))
 
     def _add_container(self, build: Callable[[Any], Any], picked: list[int]) -> int:
         start = picked[0] if picked else 0
         in_a_row = picked == list(range(start, start + len(picked)))  # as one item or none always is
-        self._containers.append(
-            (build, itemgetter(slice(start, start + len(picked))) if in_a_row else itemgetter(*picked))
-        )
+        pick = itemgetter(slice(start, start + len(picked))) if in_a_row else itemgetter(*picked)
+        self._containers.append((build, pick))
         return self._results + len(self._containers) - 1
 
 
@@ -105,10 +101,10 @@ def _place(node: Structure, path: Path, steps: dict[int, Step]) -> None:
         with located(path):
             if node.rule.drops:
                 raise CollateError("Drop() as the rule of the whole sample leaves no batch.")
-            steps[node.place] = Step(node.rule.placed(Place(in_mapping=False)), path, node.place, None)
+            steps[node.number] = Step(node.rule.placed(Place(in_mapping=False)), path, node.number, None)
         return
     nodes, in_mapping = dict(zip(node.keys, node.children, strict=True)), node.container.is_mapping
-    leaves = {key: (child.rule, child.place) for key, child in nodes.items() if isinstance(child, Leaf) and child.rule}
+    leaves = {key: (child.rule, child.number) for key, child in nodes.items() if isinstance(child, Leaf) and child.rule}
     siblings = [key for key in nodes if _carried(nodes, key) is None]
     followers: dict[Any, list[Rule]] = {}
     for rule, _ in leaves.values():
@@ -118,18 +114,17 @@ def _place(node: Structure, path: Path, steps: dict[int, Step]) -> None:
         _refuse_clashes(siblings, {key: rule for key, (rule, _) in leaves.items()}, path)
 
     def place_leaf(key: Any) -> None:
-        rule, place = leaves[key]
+        rule, number = leaves[key]
         leader = None if rule.leader is None or rule.leader not in leaves else steps[leaves[rule.leader][1]]
         mask_key = rule.added_keys(key).get("mask")
         carried = mask_key and (_carried(nodes, mask_key) or _carried(nodes, CarriedKey(mask_key)))
         own_path = (*path, node.container.step(key))
+        place = Place(in_mapping, bool(carried), leader and leader.rule, followers.get(key, ()), siblings)
         with located(own_path):
-            rule = rule.placed(
-                Place(in_mapping, bool(carried), leader and leader.rule, followers.get(key, ()), siblings)
-            )
-        steps[place] = Step(rule, own_path, place, leader and leader.place)
+            rule = rule.placed(place)
+        steps[number] = Step(rule, own_path, number, leader and leader.number)
         if carried:
-            steps[carried.place] = Step(rule.carried_mask_rule(), own_path, carried.place, place, True)
+            steps[carried.number] = Step(rule.carried_mask_rule(), own_path, carried.number, number, True)
 
     for key, child in nodes.items():
         if isinstance(child, Record):

@@ -52,7 +52,7 @@ class Planner:
         walk = self.start_walk()
         root = Field(samples, destination, (), sample_indices, count_rows(len(samples), self._rows))
         structure = walk.node(root, self.settings.rules)
-        walk.place_numbers()
+        walk.choose_default_output()
         known = structure in self._plans
         plan, finish = self.plan_for(structure, walk), self.finisher(structure, destination)
         batch = plan.run(walk.fields)

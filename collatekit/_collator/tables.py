@@ -12,7 +12,7 @@ from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, Path
 from .._base.options import is_iterable
 from .._columns.destination import Destination
 from .._columns.field import EMPTY_BATCH, Field
-from .._columns.reading import refuse_unfaithful
+from .._columns.gathering import refuse_unfaithful
 from .._tree import is_array
 
 

@@ -23,7 +23,7 @@ class Leaf(NamedTuple):
     """A field that one rule takes whole."""
 
     rule: Rule | None  # None for a mask that the samples carry for a sibling
-    place: int  # in the walk's `fields`
+    number: int  # of its field in the walk's `fields`
     inferred: bool = False  # whether the rule was chosen by the values, and not by the key
 
 
@@ -47,6 +47,7 @@ class CarriedKey(NamedTuple):
     key: Any
 
 
+_NO_KEY = object()
 NO_MASK = rule_for(Drop(optional=True))  # for a mask that is None in every sample
 
 
@@ -64,7 +65,7 @@ class Walk:
         """What gives a field without a rule its own, or None for a record. It holds nothing of this walk."""
         return partial(classify, settings=self.settings)
 
-    def place_numbers(self) -> None:
+    def choose_default_output(self) -> None:
         """Decide where Python numbers go, once all fields are known."""
         follow_first_foreign(self.arrays)
 
@@ -99,35 +100,35 @@ class Walk:
                 values[key] = [None] * len(field.values)
         in_mapping = container.is_mapping
         masks = self._likely_masks(values, rules) if in_mapping else named_masks(rules, values)
-        extra: dict[Any, Structure] = {}
         nodes: dict[Any, Structure] = {}
         carried = set()
         # A key is a carried mask only if a rule claims it, so the likely masks wait for the other fields.
         for key in sorted(values, key=masks.__contains__) if masks else values:
             child = field.child(key if in_mapping else container.step(key), values[key])
-            if key in carried and key not in rules:
+            if key in carried and key not in rules and (in_mapping or child.present):
                 nodes[key] = self.leaf(child, None if child.present else NO_MASK)
                 continue
-            if key in carried and not in_mapping and child.present:  # the field is collated too, by its own rule
-                extra[CarriedKey(key)] = self.leaf(child.with_values(child.values), None)
             if key in lacking and key not in rules and not self.settings.implicit:
                 require_optional(child, lacking[key], None)
             node = nodes[key] = self.node(child, rules.get(key))
-            if key in lacking and isinstance(node, Leaf):
+            if not isinstance(node, Leaf) or node.rule is None:
+                continue
+            if key in lacking:
                 require_optional(child, lacking[key], node.rule)
-            if masks and isinstance(node, Leaf) and node.rule is not None:
+            if key in carried and not in_mapping and node.rule.makes_arrays:
+                nodes[CarriedKey(key)] = self.leaf(child.with_values(child.values), None)
+            if masks:
                 carried.add(node.rule.added_keys(key).get("mask", _NO_KEY))
-        return self.finish_record(
-            field, container, values, {key: nodes[key] for key in values} | extra if masks else nodes, seen
-        )
+        if masks:
+            nodes = {key: nodes[key] for key in values} | nodes  # in the first sample's order again
+        return self.finish_record(field, container, values, nodes, seen)
 
     def finish_record(
         self, field: Field, container: Container, values: ValuesByKey, nodes: dict[Any, Structure], seen: int
     ) -> Record:
         key_types = tuple(map(type, nodes))
-        if container.cls is defaultdict or not all(
-            [cls is str or cls is int or issubclass(cls, Enum) for cls in set(key_types)]
-        ):
+        plain_keys = all([cls is str or cls is int or issubclass(cls, Enum) for cls in set(key_types)])
+        if container.cls is defaultdict or not plain_keys:  # its factory, or such a key, is part of a sample
             self.memorable = False
         cls = field.only_type() if stores_its_values(field.values[0], values) else None
         return Record(container, cls, tuple(nodes), key_types, seen, tuple(nodes.values()))
@@ -137,9 +138,6 @@ class Walk:
         added = [rule.added_keys(key) for key in values if isinstance(rule := rules.get(key), Rule)]
         added += [rule.added_keys(key) for rule in self.settings.implicit for key in values]
         return {keys["mask"] for keys in added if "mask" in keys and keys["mask"] in values}
-
-
-_NO_KEY = object()
 
 
 def stores_its_values(first: Any, values: ValuesByKey) -> bool:

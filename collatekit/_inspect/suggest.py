@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from enum import Enum
 from itertools import islice
-from pathlib import PurePath
 from types import NoneType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,30 +17,16 @@ from .._backends import is_array_type
 from .._base.dtypes import info
 from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError
 from .._base.options import integer
-from .._base.value import arguments_of
 from .._collator.classify import KEEP, classify
 from .._collator.collator import Collator
 from .._collator.records import ValuesByKey, common_container, open_records
 from .._columns.column import Column
 from .._columns.destination import Destination
 from .._columns.field import Field, as_samples, iterate
-from .._columns.reading import read_arrays
+from .._columns.gathering import read_arrays
 from .._rules import Concat, Keep, Pad, Stack, rule_for
 from .._rules.settings import Settings
-
-
-class _Advice(NamedTuple):
-    rule: Any  # a rule's options
-    note: str
-
-
-class Code(str):
-    """Text that a prompt or a notebook shows as it is."""
-
-    __slots__ = ()
-
-    def __repr__(self) -> str:
-        return str(self)
+from .advice import Advice, Code, code_lines, placeholder, rules_of, take_out_unnamed
 
 
 def suggest(samples: Any, *, limit: int = 256) -> str:
@@ -61,74 +44,19 @@ def suggest(samples: Any, *, limit: int = 256) -> str:
     taken = as_samples(islice(iterate(samples), limit))
     kept = as_samples([sample for sample in taken if sample is not None])
     advice = _advise(Field(kept, Destination(), ()))
-    default = _take_out_unnamed(advice)
-    lines = _lines(advice, "", "    ") if advice else []
+    default = take_out_unnamed(advice)
+    lines = code_lines(advice, "", "    ") if advice else []
     if default:
-        lines += _lines(default, "default=", "    ")
+        lines += code_lines(default, "default=", "    ")
     if len(kept) < len(taken):
         lines.append(f"    skip_none=True,  # {len(taken) - len(kept)} samples are None")
     # The samples may hold what no rule mends. Better that error now than code that fails.
-    Collator(_rules_of(advice), default=_rules_of(default))(kept)
+    Collator(rules_of(advice), default=rules_of(default))(kept)
     body = "\n".join(["", *lines, ""]) if lines else ""
     return Code(f"# From {len(taken)} samples; others may differ.\nck.Collator({body})")
 
 
-def _rules_of(advice: Any) -> Any:
-    if isinstance(advice, dict):
-        return {key: _rules_of(each) for key, each in advice.items()}
-    return advice and advice.rule
-
-
-def _take_out_unnamed(advice: Any, default: _Advice | None = None) -> _Advice | None:
-    """Remove the advice for keys that no code can spell. `default=` serves those, if one `Pad` does for all."""
-    for key, each in list(advice.items()) if isinstance(advice, dict) else ():
-        if _spell_key(key) is not None:
-            default = _take_out_unnamed(each, default)
-            continue
-        pads = isinstance(each, _Advice) and rule_for(each.rule).pads and not each.rule.nested
-        rule = replace(each.rule, fill=0) if pads else None
-        if rule is None or (default and default.rule != rule):
-            raise CollateError(
-                "the field needs a rule, but its key cannot be written as code.\nGive it one by hand, or use a string.",
-                path=(key,),
-            )
-        default = _Advice(rule, f"for keys such as {key!r}; {_placeholder(0)}")
-        del advice[key]
-    return default
-
-
-def _spell_key(key: Any) -> str | None:
-    """Code that needs no import, and gives an equal key."""
-    plain = key.item() if isinstance(key, np.generic) else key.value if isinstance(key, Enum) else key
-    with contextlib.suppress(ValueError, SyntaxError, TypeError):
-        if ast.literal_eval(repr(plain)) in {key}:
-            return repr(plain)
-    if isinstance(key, tuple):
-        items = [_spell_key(item) for item in key]
-        return None if None in items else f"({''.join(f'{item}, ' for item in items)})"
-    if isinstance(key, PurePath):
-        return f"__import__('pathlib').{'Path' if hasattr(key, 'exists') else type(key).__name__}({str(key)!r})"
-    module, name = type(key).__module__, type(key).__qualname__
-    if isinstance(key, Enum) and getattr(sys.modules.get(module), name, None) is type(key):
-        return (
-            f"__import__({module!r}, fromlist=['*']).{name}({key.value!r})"
-            if _spell_key(key.value) == repr(key.value)
-            else None
-        )
-    return None
-
-
-def _lines(advice: Any, lead: str, indent: str) -> list[str]:
-    if isinstance(advice, _Advice):
-        code = repr(advice.rule)
-        if rule_for(advice.rule).pads and "fill" not in arguments_of(advice.rule):
-            code = code.replace("Pad(", "Pad(0, ", 1)
-        return [f"{indent}{lead}ck.{code},  # {' '.join(advice.note.split())}"]
-    inner = [line for key, each in advice.items() for line in _lines(each, f"{_spell_key(key)}: ", f"{indent}    ")]
-    return [f"{indent}{lead}{{", *inner, f"{indent}}},"]
-
-
-def _advise(field: Field) -> _Advice | dict[Any, Any] | None:
+def _advise(field: Field) -> Advice | dict[Any, Any] | None:
     """None where the field needs no rule."""
     if len(field.path or ()) > MAX_DEPTH:
         raise field.error(0, TOO_DEEP)
@@ -138,7 +66,7 @@ def _advise(field: Field) -> _Advice | dict[Any, Any] | None:
     try:
         rule = classify(given, Settings())
         if rule is KEEP and given.present and all(map(_is_image, given.types)):
-            return _advise_arrays(given, notes) or _Advice(Stack(), "objects that NumPy converts")
+            return _advise_arrays(given, notes) or Advice(Stack(), "objects that NumPy converts")
         if rule is not None and rule is not KEEP:
             return _advise_arrays(given, notes)
         container = common_container(given, None) if rule is None else None
@@ -147,10 +75,12 @@ def _advise(field: Field) -> _Advice | dict[Any, Any] | None:
             nested = Pad(nested=True, mask=True, optional=bool(absent))
             real = BatchArray(Collator(nested)(field.values).mask).host()
             notes.append(f"lists of ragged sequences; padding would be {1 - real.sum() / max(real.size, 1):.0%}")
-            return _Advice(nested, "; ".join([*notes, _placeholder(0)]))
+            return Advice(nested, "; ".join([*notes, placeholder(0)]))
         notes.append(f"left a list: {str(error).splitlines()[0]}")
+    if not notes and rule is KEEP and not field.path and list in field.types:
+        notes.append("lists that are no array")  # without the rule, unbatch would take their batch for one record
     if notes:
-        return _Advice(Keep(optional=bool(absent)), "; ".join(notes))
+        return Advice(Keep(optional=bool(absent)), "; ".join(notes))
     return None if rule is KEEP else _advise_record(field, container)
 
 
@@ -167,12 +97,12 @@ def _advise_record(field: Field, container: Any) -> dict[Any, Any] | None:
         if (
             key == "input_ids"
             and "attention_mask" in columns
-            and isinstance(advice, _Advice)
+            and isinstance(advice, Advice)
             and rule_for(advice.rule).pads
         ):
             name = "attention_mask"  # as tokenizers call it
             advice = advice._replace(rule=replace(advice.rule, mask=name))
-        if isinstance(advice, _Advice) and getattr(advice.rule, "mask", False) and name in columns:
+        if isinstance(advice, Advice) and getattr(advice.rule, "mask", False) and name in columns:
             try:
                 Collator({key: advice.rule}).from_columns({key: columns[key], name: columns[name]})
                 if rule_for(advice.rule).pads and f"{key}_lengths" not in columns and _has_holes(columns[name]):
@@ -196,7 +126,7 @@ def _has_holes(masks: Sequence[Any]) -> bool:
     return not column.compute.to_host(column.as_flat()).all()
 
 
-def _advise_graph(field: Field, values: ValuesByKey) -> dict[Any, _Advice]:
+def _advise_graph(field: Field, values: ValuesByKey) -> dict[Any, Advice]:
     """Graphs are joined and not padded. A padded `edge_index` would add edges to node 0."""
     lengths = {}
     for key, each in values.items():
@@ -208,24 +138,24 @@ def _advise_graph(field: Field, values: ValuesByKey) -> dict[Any, _Advice]:
     # Of the fields that the indices fit, the nodes have the usual name, or else not the edges' number.
     for nodes in sorted(lengths, key=lambda key: (key not in ("x", "pos"), lengths[key] == edges)):
         advice = {
-            key: _Advice(Concat(offsets=True), "one entry for each node")
+            key: Advice(Concat(offsets=True), "one entry for each node")
             for key in lengths
             if lengths[key] == lengths[nodes]
         }
         advice |= {
-            key: _Advice(Concat(offsets=True), "one entry for each edge")
+            key: Advice(Concat(offsets=True), "one entry for each edge")
             for key in lengths
             if key not in advice and lengths[key] == edges
         }
-        advice[nodes] = _Advice(Concat(offsets=True, sample_index=True), "the nodes")
-        advice["edge_index"] = _Advice(Concat(axis=1, offsets=True, index_into=nodes), f"indices into {nodes!r}")
+        advice[nodes] = Advice(Concat(offsets=True, sample_index=True), "the nodes")
+        advice["edge_index"] = Advice(Concat(axis=1, offsets=True, index_into=nodes), f"indices into {nodes!r}")
         with contextlib.suppress(CollateError):
-            Collator(_rules_of(advice)).from_columns({key: values[key] for key in advice})
+            Collator(rules_of(advice)).from_columns({key: values[key] for key in advice})
             return advice
     return {}
 
 
-def _advise_arrays(field: Field, notes: list[str]) -> _Advice | None:
+def _advise_arrays(field: Field, notes: list[str]) -> Advice | None:
     options: dict[str, Any] = {"optional": True, "mask": True} if notes else {}
     try:
         column = read_arrays(field)
@@ -240,12 +170,12 @@ def _advise_arrays(field: Field, notes: list[str]) -> _Advice | None:
     axes = tuple(np.flatnonzero(sizes.min(axis=0) != sizes.max(axis=0)).tolist())
     if not axes:
         rule = Stack(**options, fill=fill if "mask" in options else None)
-        return _Advice(rule, "; ".join(notes + [_placeholder(fill)] * ("mask" in options))) if options else None
+        return Advice(rule, "; ".join(notes + [placeholder(fill)] * ("mask" in options))) if options else None
     spans = " by ".join(f"{sizes[:, axis].min()} to {sizes[:, axis].max()}" for axis in axes)
     share = 1 - sizes[:, axes].prod(axis=1).mean() / sizes[:, axes].max(axis=0).prod()
-    notes = [*notes, f"ragged, {spans}; padding would be {share:.0%}", _placeholder(fill)]
+    notes = [*notes, f"ragged, {spans}; padding would be {share:.0%}", placeholder(fill)]
     options["mask"] = True
-    return _Advice(Pad(fill, axis=axes if len(axes) > 1 else axes[0], **options), "; ".join(notes))
+    return Advice(Pad(fill, axis=axes if len(axes) > 1 else axes[0], **options), "; ".join(notes))
 
 
 def _sizes(column: Column) -> Any:
@@ -255,7 +185,3 @@ def _sizes(column: Column) -> Any:
         raise column.differs(column.blanks[0], (0,), "")
     shapes = [*column.shapes, *[(0, *shape[1:])] * len(column.blanks)]
     return np.array(shapes, np.int64).reshape(len(shapes), len(shape))
-
-
-def _placeholder(fill: Any) -> str:
-    return f"the fill {fill!r} is a placeholder"

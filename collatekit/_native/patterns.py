@@ -9,7 +9,7 @@ BY_KEY, BY_POSITION, BY_ATTRIBUTE = range(3)
 
 
 class LeafPattern(NamedTuple):
-    place: int  # in the list that `match` returns
+    number: int  # its index in the list that `match` returns
     cls: type | None  # the exact type of every value, where that matters
     kind: int | None  # the kind of table that the values must give; None to hand them over as they are
     optional: bool

@@ -16,7 +16,7 @@ from .._base.errors import CollateError
 from .._base.options import integer
 from .._columns.destination import Destination
 from .._columns.field import Field, iterate
-from .._columns.reading import read_arrays, refuse_unfaithful
+from .._columns.gathering import read_arrays, refuse_unfaithful
 from .._rules import Rule
 from .._tree import is_array
 from .._workers.handover import hand_over

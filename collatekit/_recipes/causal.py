@@ -26,7 +26,8 @@ from .._rules.arrays import ArrayRule
 from .._rules.packed import FlattenedRule, PackedRule
 from .documents import LABEL_SOURCES, Documents
 from .fields import OwnFields
-from .text import IDS, LABELS, MASK, TextRecipe, warn_if_unscored
+from .scoring import warn_if_unscored
+from .text import IDS, LABELS, MASK, TextRecipe
 from .tokens import read_tokens, write_all, write_rule
 from .unedited import compile_unedited
 

@@ -18,7 +18,8 @@ from .._columns.field import as_samples
 from .._rules import Pad
 from .._rules.pad import PadRule
 from .draws import Random
-from .text import IDS, LABELS, MASK, TextRecipe, carried_attention, warn_if_unscored
+from .scoring import warn_if_unscored
+from .text import IDS, LABELS, MASK, TextRecipe, carried_attention
 from .tokens import read_tokens, write_all, write_rule
 
 _SPECIAL = "special_tokens_mask"

@@ -19,7 +19,8 @@ from .._columns.column import Column
 from .._columns.destination import require_affordable
 from .._columns.field import as_samples
 from .._tree import is_array
-from .text import IDS, MASK, ROW_MASK, TextRecipe, warn_if_unscored
+from .scoring import warn_if_unscored
+from .text import IDS, MASK, ROW_MASK, TextRecipe
 from .tokens import read_tokens, write_rule
 
 COMPLETION = "completion_mask"

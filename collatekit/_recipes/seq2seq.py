@@ -19,7 +19,8 @@ from .._rules import Pad
 from .._rules.pad import PadRule
 from .._rules.protocol import BatchedField, Place
 from .._views.padded import PaddedView, last_true
-from .text import IDS, LABELS, MASK, TextRecipe, carried_attention, following, warn_if_unscored
+from .scoring import warn_if_unscored
+from .text import IDS, LABELS, MASK, TextRecipe, carried_attention, following
 from .tokens import read_tokens, write_rule
 
 DECODER_IDS = "decoder_input_ids"

@@ -12,7 +12,8 @@ from .._base.errors import CollateError, locate, located
 from .._columns.column import Column
 from .._columns.destination import Destination
 from .._columns.field import Field
-from .._columns.reading import core_converts, output_of, read, read_arrays
+from .._columns.gathering import read_arrays
+from .._columns.reading import core_converts, output_of, read
 from .._rules.arrays import ArrayRule
 from .fields import OwnFields
 

@@ -18,19 +18,20 @@ from .._rules.arrays import ArrayRule
 from .._rules.protocol import CompiledStep
 from .._tree import kind_of
 from .fields import OwnFields
-from .text import IDS, LABELS, MASK, ROW_MASK, has_scored_label, is_all_ones
+from .scoring import has_scored_label
+from .text import IDS, LABELS, MASK, ROW_MASK, is_all_ones
 
 if TYPE_CHECKING:
     from .._native._core import Table
 
-_EXTENT = 3  # the place of the ids' extent among the results: after None, the ids and their mask
+_EXTENT = 3  # the slot of the ids' extent among the results: after None, the ids and their mask
 
 
 def compile_unedited(
     fields: OwnFields, writes: Mapping[Any, tuple[ArrayRule, Column]], ignore_index: int, rows: int | None
 ) -> CompiledPlan | None:
     """For samples like these. `writes` has each key's rule and column, the ids first and the labels second."""
-    places = {field: at for at, field in enumerate(fields.own[key] for key in fields.keys)}
+    numbers = {field: at for at, field in enumerate(fields.own[key] for key in fields.keys)}
     steps: list[tuple[CompiledStep, int, int, Path]] = []
     for key, (rule, column) in writes.items():
         write: CompiledStep | None = rule.arrangement.compile(on_compute(column) if key == LABELS else column)
@@ -38,10 +39,10 @@ def compile_unedited(
             return None
         if key == LABELS:
             write = partial(_write_labels, write, ignore_index, column.output.receiver(column.dtype, 0))
-        steps.append((write, places[column.field], 0 if key == IDS else _EXTENT, column.field.path or ()))
+        steps.append((write, numbers[column.field], 0 if key == IDS else _EXTENT, column.field.path or ()))
     if MASK in fields:
-        steps.append((_check_mask, places[fields.own[MASK]], _EXTENT, (MASK,)))
-    kinds = [table.kind for field in places if (table := field.table())]
+        steps.append((_check_mask, numbers[fields.own[MASK]], _EXTENT, (MASK,)))
+    kinds = [table.kind for field in numbers if (table := field.table())]
     leaves = tuple(LeafPattern(at, None, kind, False, True) for at, kind in enumerate(kinds))
     pattern: Pattern = leaves[0]
     if kind_of(cls := type(fields.samples[0])) == "mapping":

@@ -19,7 +19,8 @@ from .._base.offsets import Ints
 from .._base.options import integer
 from .._columns.column import Column
 from .._columns.field import Field
-from .._columns.reading import merged, read, read_arrays
+from .._columns.gathering import merged, read_arrays
+from .._columns.reading import read
 from .._tree import is_array
 from .protocol import CompiledStep, Place, Rule, RuleOptions
 

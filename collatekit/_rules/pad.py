@@ -23,8 +23,9 @@ from .._base.errors import CollateError
 from .._base.offsets import Shape
 from .._base.value import Value
 from .._columns.field import Field
+from .._columns.gathering import as_list
 from .._columns.numbers import SEQUENCES
-from .._columns.reading import as_list, read
+from .._columns.reading import read
 from .._tree import is_array
 from .._views.field import FieldView
 from .._views.padded import PaddedView

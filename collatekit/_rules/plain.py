@@ -13,7 +13,8 @@ from .._arrays.functions import Ragged
 from .._arrays.stacking import STACKING
 from .._backends import Array
 from .._columns.field import Field
-from .._columns.reading import read, read_arrays
+from .._columns.gathering import read_arrays
+from .._columns.reading import read
 from .._tree import RECORDS, children, is_array, kind_of, map_arrays, rebuild
 from .._views.field import FieldView, plain_view
 from .concat import RAGGED

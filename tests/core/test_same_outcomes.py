@@ -12,7 +12,7 @@ import collatekit as ck
 from collatekit import _native
 from collatekit._arrays.packing import Packing
 from collatekit._arrays.padding import Padding
-from collatekit._columns import reading
+from collatekit._columns import gathering
 from collatekit._columns.field import Field
 from tests.calls import DTYPES, Call, odd_layout, outcome
 
@@ -134,8 +134,8 @@ def forms(backends):
     ids=repr,
 )
 def test_recipes_read_and_write_by_the_core(backends, monkeypatch, recipe):
-    monkeypatch.setattr(reading, "_arrays", None)
-    monkeypatch.setattr(reading, "scan", None)
+    monkeypatch.setattr(gathering, "_arrays", None)
+    monkeypatch.setattr(gathering, "scan", None)
     for arrangement in (Padding, Packing):
         monkeypatch.setattr(arrangement, "write_standard", None)
     keys = ["prompt_ids", "chosen_ids", "rejected_ids"] if isinstance(recipe, ck.Preference) else ["input_ids"]

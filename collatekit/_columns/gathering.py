@@ -1,0 +1,261 @@
+"""Reading a field in Python: arrays of any library, numbers, lists, and mixtures of them."""
+
+from __future__ import annotations
+
+import array
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._backends import HOST, Array, Backend, cache_by_type, library_of
+from .._base.dtypes import holds_integer, info, promote
+from .._base.errors import CollateError
+from .._tree import kind_of
+from .column import Column, Declared
+from .field import Field
+from .numbers import SEQUENCES, Numbers, require_regular, scan, unfold
+
+_REFUSED = {
+    "MaskedArray": "a masked array, whose mask would be lost.\nPass filled() and the mask as two fields",
+    "MaskedTensor": "a masked tensor, whose mask would be lost.\nPass its data and its mask as two fields",
+    "Series": "a pandas Series, whose index would be lost.\nPass to_numpy() or to_dict()",
+}
+
+
+def read_arrays(
+    field: Field, dtype: str | None = None, shape: Declared | None = None, kind: str = "i", defer: bool = False
+) -> Column:
+    """`read`, without the core."""
+    if field.types != {np.ndarray}:
+        refuse_unfaithful(field)
+    if np.ndarray in field.types and any(
+        [type(value) is np.ndarray and value.dtype.hasobject for value in field.present]
+    ):
+        field = field.with_values(list(map(as_list, field.values)))
+    if set(map(kind_of, field.types)) == {"array"}:
+        column = _arrays(field, field.present, field.rows, dtype, defer)
+    elif numbers := field.numbers or scan(field):
+        field.numbers = None  # the column owns them now
+        column = _numbers(field, numbers, field.destination.output(), dtype, kind, defer)
+    else:
+        column = _mixture(field, dtype)
+    if shape is None:
+        return column
+    for row, found in zip(column.rows, column.shapes, strict=True):
+        if len(found) != len(shape) or any(s not in (None, f) for s, f in zip(shape, found, strict=True)):
+            raise field.error(row, f"shape {tuple(found)}, but the rule's shape= is {shape}.")
+    return column.replace(declared=shape)
+
+
+def as_list(value: Any) -> Any:
+    """An object array, which is how tables hold nested lists, as a list."""
+    return value.tolist() if type(value) is np.ndarray and value.dtype.kind == "O" else value
+
+
+@cache_by_type
+def _refusal(cls: type) -> str | None:
+    return next((_REFUSED[base.__name__] for base in cls.__mro__ if base.__name__ in _REFUSED), None)
+
+
+def refuse_unfaithful(field: Field) -> None:
+    for cls in field.types:
+        if reason := _refusal(cls):
+            row = next(row for row in field.rows if type(field.values[row]) is cls)
+            raise field.error(row, f"found {reason}, or use Keep().")
+
+
+def _numbers(
+    field: Field, numbers: Numbers, output: Backend, dtype: str | None, kind: str, defer: bool = False
+) -> Column:
+    flat, shapes, rows = numbers.flat, numbers.shapes, field.rows
+    target = output.resolve_dtype(dtype) if dtype else default_dtype_for(output, numbers.kind or kind)
+    column = Column(field, HOST, output, HOST.dtype_name(flat.dtype), shapes, rows, flat=flat)
+    for position, value in numbers.integers:
+        if not holds_integer(target, value):
+            raise column.misfit(position, value, target)
+    if numbers.kind is None:
+        column = column.replace(flat=np.empty(0, HOST.storage(target)), dtype=target)
+    column = column.replace(wanted=target) if defer else column.converted(target)
+    if not (shapes and shapes[0] and (0,) in shapes):
+        return column
+    return column.replace(
+        blanks=[row for row, shape in zip(rows, shapes, strict=True) if shape == (0,)],
+        rows=[row for row, shape in zip(rows, shapes, strict=True) if shape != (0,)],
+        shapes=[shape for shape in shapes if shape != (0,)],
+    )
+
+
+def default_dtype_for(output: Backend, kind: str) -> str:
+    return "bool" if kind == "b" else output.default_dtype(kind)
+
+
+def _arrays(
+    field: Field, arrays: Sequence[Array], rows: Sequence[int], dtype: str | None, defer: bool = False
+) -> Column:
+    output, compute, arrays = _gather(field, arrays, rows)
+    if (
+        compute is HOST
+        and len(field.types) == 1
+        and isinstance(arrays[0], np.generic)
+        and arrays[0].dtype.kind in "biufc"
+    ):
+        flat = np.array(arrays)
+        column = Column(field, HOST, output, HOST.dtype_name(flat.dtype), [()] * len(rows), rows, flat=flat)
+        return column.converted(output.resolve_dtype(dtype or column.dtype))
+    found = {array.dtype for array in arrays}
+    if compute is HOST and not (field.types == {np.ndarray} and all(each.isnative for each in found)):
+        arrays = HOST.lower(arrays)[1]
+    shapes = [array.shape for array in arrays]
+    try:
+        names = {compute.dtype_name(each) for each in found}
+    except CollateError as error:
+        odd = next(at for at, array in enumerate(arrays) if not compute.knows(array.dtype))
+        raise field.error(rows[odd], str(error)) from None
+    target = dtype or promote(names)
+    if target is None:
+        raise _no_common_dtype(field, [compute.dtype_name(array.dtype) for array in arrays], rows)
+    target = output.resolve_dtype(target)
+    column = Column(field, compute, output, names.pop(), shapes, rows, arrays)
+    if names:
+        column = _unified(column, target)
+    return column.replace(wanted=target) if defer else in_wanted_dtype(column, target)
+
+
+def in_wanted_dtype(column: Column, dtype: str) -> Column:
+    """Another library gets its arrays through NumPy, so they are converted there."""
+    if column.compute.name != column.output.name:
+        column = column.moved(HOST)
+    return column.converted(dtype)
+
+
+def _gather(field: Field, arrays: Sequence[Array], rows: Sequence[int]) -> tuple[Backend, Backend, Sequence[Array]]:
+    """Where the batch belongs, and the arrays on one backend that can work on them."""
+    if field.types == {np.ndarray}:
+        return field.destination.output(HOST), HOST, arrays
+    examples = {type(array): array for array in arrays} if len(field.types) > 1 else {None: arrays[0]}
+    libraries = set(map(library_of, examples.values()))
+    library = libraries.pop()
+    source = None if libraries or library.refusal(arrays) else library.locate(arrays)
+    if source is HOST:
+        return field.destination.output(HOST), HOST, arrays
+    if source is not None:
+        return field.destination.output(source), *source.lower(arrays)
+    sources = []
+    for row, each in zip(rows, arrays, strict=True):
+        library = library_of(each)
+        if reason := library.refusal([each]):
+            raise field.error(row, f"found {reason}, or use Keep().")
+        sources.append(library.locate([each]) or library)
+    if field.destination.named is None:
+        odd = next(at for at, source in enumerate(sources) if source is not sources[0])
+        raise field.error(
+            rows[odd],
+            f"an array of {sources[odd]}, but sample {field.sample_index(rows[0])} has one of {sources[0]}.\n"
+            "Move the samples together, or say where the batch goes with a Collator's backend= and device=.",
+        )
+    outputs = {field.destination.output(source) for source in sources}
+    output = outputs.pop() if len(outputs) == 1 else field.destination.output()
+    compute = output if output.keeps_gradients or output.accelerator else HOST
+    moved = []
+    for each, source in zip(arrays, sources, strict=True):
+        name = source.dtype_name(each.dtype)
+        moved.append(compute.adopt(each, source, name if compute is HOST else compute.resolve_dtype(name)))
+    return output, compute, moved
+
+
+def _no_common_dtype(field: Field, names: Sequence[str], rows: Sequence[int]) -> CollateError:
+    firsts = dict(zip(names[::-1], rows[::-1], strict=True))
+    pairs = [(a, b) for a in firsts for b in firsts if firsts[a] < firsts[b] and promote({a, b}) is None]
+    one, other = min(pairs, key=lambda pair: firsts[pair[1]])
+    return field.error(
+        firsts[other],
+        f"dtype {other}, but sample {field.sample_index(firsts[one])} has {one}, and they have no common dtype.\n"
+        "Convert the samples, or choose one with a rule's dtype=.",
+    )
+
+
+def _unified(column: Column, target: str) -> Column:
+    """Bring samples of several dtypes to one, with one check and one conversion for each dtype."""
+    compute, arrays = column.compute, list(column.as_parts())
+    column.require_affordable_copy(target)
+    groups: dict[str, list[int]] = {}
+    for at, each in enumerate(arrays):
+        groups.setdefault(compute.dtype_name(each.dtype), []).append(at)
+    for name, members in groups.items():
+        parts, rows = [arrays[at] for at in members], [column.rows[at] for at in members]
+        group = Column(column.field, compute, column.output, name, [part.shape for part in parts], rows, parts)
+        for at, part in zip(members, group.converted(target).as_parts(), strict=True):
+            arrays[at] = part
+    return column.replace(parts=arrays, dtype=target)
+
+
+def _mixture(field: Field, dtype: str | None) -> Column:
+    """Arrays beside Python numbers, lists of arrays, and objects that convert to arrays."""
+    values = list(field.values)
+    python: list[Any] = [None] * len(values)
+    for row in field.rows:
+        if kind_of(type(values[row])) != "array":
+            values[row] = _as_array(field, row, dtype)
+            if values[row] is None:
+                python[row] = field.values[row]
+    given, listed = field.with_values(values), field.with_values(python)
+    numbers = scan(listed)
+    assert numbers is not None
+    column = _arrays(given, given.present, given.rows, dtype)
+    if dtype is None and numbers.kind and not (numbers.kind == "i" and info(column.dtype).kind in "fc"):
+        default = default_dtype_for(column.output, numbers.kind)
+        dtype = promote({column.dtype, default})
+        if dtype is None:
+            raise _no_common_dtype(field, [column.dtype, default], [given.rows[0], listed.rows[0]])
+        column = column.converted(dtype)
+    extra = _numbers(listed, numbers, column.output, column.dtype, "i")
+    return merged(column.replace(field=field, blanks=extra.blanks), extra)
+
+
+def merged(column: Column, extra: Column) -> Column:
+    """With the samples of another column of the same dtype, which fill other rows."""
+    if not extra.rows:
+        return column
+    arrays = [*column.as_parts(), *extra.moved(column.compute).as_parts()]
+    by_row = dict(zip([*column.rows, *extra.rows], arrays, strict=True))
+    rows = sorted(by_row)
+    parts = [by_row[row] for row in rows]
+    return column.replace(rows=rows, parts=parts, flat=None, shapes=[part.shape for part in parts])
+
+
+def _as_array(field: Field, row: int, dtype: str | None) -> Array:
+    """One sample as an array, or None if it is Python numbers."""
+    value = field.values[row]
+    sample = unfold(field, row, SEQUENCES)
+    if sample.python:
+        return None
+    if sample.shape and all(kind_of(cls) in ("array", "number") for cls in sample.types):
+        require_regular(field, row, sample)
+        items = read_arrays(field.with_values(sample.leaves, [field.sample_index(row)] * len(sample.leaves)), dtype)
+        shape = tuple(items.shapes[0])
+        if any(other != shape for other in items.shapes):
+            raise field.error(
+                row,
+                "its arrays differ in shape, so it is no array.\n"
+                f"To pad them: {field.fix('Pad(nested=True)', 'Collator(Pad(nested=True))')}. "
+                "To leave it a list: Keep().",
+            )
+        return items.deliver(items.compute.reshape(items.as_flat(), (*sample.shape, *shape)), None)
+    if type(value).__module__.partition(".")[0] == "pandas":
+        raise field.error(
+            row, f"found a pandas {type(value).__name__}, whose labels or gaps would be lost.\nPass to_numpy()."
+        )
+    if isinstance(value, array.array | memoryview | bytearray) or any(
+        hasattr(value, name) for name in ("__array__", "__array_interface__")
+    ):
+        return np.asarray(value)
+    if sample.shape and any(issubclass(cls, SEQUENCES) for cls in sample.types):
+        raise field.error(row, "its lists are nested unevenly, so it is no array.\nUse Keep().")
+    odd = next(leaf for leaf in sample.leaves if kind_of(type(leaf)) != "number")
+    name = "None" if odd is None else type(odd).__name__
+    raise field.error(
+        row,
+        f"found {f'a list that holds {name}' if sample.shape else name}, but expected an array or numbers.\n"
+        f"To leave it a list: {field.fix('Keep()', 'Collator(Keep())')}.",
+    )
