@@ -42,11 +42,11 @@ def default_collate(batch: Sequence[Any]) -> Any:
     try:
         return hand_over(_collate, batch)
     except CollateError as error:
-        error.__class__ = _Refusal
+        error.__class__ = _TorchCollateError
         raise
 
 
-class _Refusal(CollateError, TypeError, RuntimeError, KeyError, IndexError):
+class _TorchCollateError(CollateError, TypeError, RuntimeError, KeyError, IndexError):
     """Also all that torch raises for bad samples, so that handlers written for its function catch it."""
 
     __str__ = ValueError.__str__  # a KeyError would show its message in quotes
@@ -86,6 +86,9 @@ class _Walk(Walk):
 
     def inference(self) -> Callable[[Field], Rule | None]:
         return self.infer
+
+    def retrace(self, known: Structure, root: Field) -> bool:
+        return False  # what a field of text becomes depends on how `node` opens its container
 
     def choose_default_output(self) -> None:
         """Numbers stay on the CPU, wherever the tensors lie."""

@@ -17,10 +17,10 @@ from .._tree import RECORDS, is_array, kind_of
 
 STACK, KEEP = rule_for(Stack()), rule_for(Keep())
 _NUMBERS, _OBJECTS, _RECORD, _EMPTY = "array data", "an object or text", "a record", "an empty list"
-_PLAIN, _TEXT = {int, float, bool}, {str}
+_PLAIN, _TEXT, _NDARRAY = {int, float, bool}, {str}, {np.ndarray}
 
 
-def classify(field: Field, settings: Settings) -> Rule | None:
+def classify(settings: Settings, field: Field) -> Rule | None:
     """The field's rule, or None if it is a record, to be opened."""
     types = field.types
     if settings.types and (rule := _by_type(field, settings)):
@@ -29,6 +29,8 @@ def classify(field: Field, settings: Settings) -> Rule | None:
         return STACK
     if types == _TEXT and field.present is field.values:
         return KEEP
+    if types == _NDARRAY and settings.default is None and not _has_text(field):
+        return STACK
     refuse_unfaithful(field)
     kinds = set(map(kind_of, types))
     if kinds <= {"object"}:

@@ -38,6 +38,7 @@ class Planner:
         self._rows = rows
         self._row_mask = row_mask
         self._plans: Memo[Plan] = Memo()
+        self._last: Plan | None = None
         self._compiled = CompiledPlans()
 
     def collate(self, samples: Sequence[Any], sample_indices: Sequence[int] | None = None) -> Any:
@@ -51,10 +52,14 @@ class Planner:
             raise CollateError(destination.excess(8 * self._rows))
         walk = self.start_walk()
         root = Field(samples, destination, (), sample_indices, count_rows(len(samples), self._rows))
-        structure = walk.node(root, self.settings.rules)
+        plan, known = self._last, True
+        if plan is None or not walk.retrace(plan.structure, root):
+            structure = walk.node(root, self.settings.rules)
+            known = structure in self._plans
+            plan = self.plan_for(structure, walk)
+            self._last = plan if walk.memorable else None
         walk.choose_default_output()
-        known = structure in self._plans
-        plan, finish = self.plan_for(structure, walk), self.finisher(structure, destination)
+        finish = self.finisher(plan.structure, destination)
         batch = plan.run(walk.fields)
         if known and walk.memorable:  # a structure that came twice will come again
             self._compiled.offer(

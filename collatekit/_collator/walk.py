@@ -63,7 +63,7 @@ class Walk:
 
     def inference(self) -> Callable[[Field], Rule | None]:
         """What gives a field without a rule its own, or None for a record. It holds nothing of this walk."""
-        return partial(classify, settings=self.settings)
+        return partial(classify, self.settings)
 
     def choose_default_output(self) -> None:
         """Decide where Python numbers go, once all fields are known."""
@@ -75,11 +75,24 @@ class Walk:
             self.arrays.append(field)
         return Leaf(rule, len(self.fields) - 1, inferred)
 
+    def retrace(self, known: Structure, root: Field) -> bool:
+        """Take the fields of samples that have a known structure, which costs less than finding it. False if not."""
+        found: dict[int, tuple[Field, Rule | None]] = {}
+        try:
+            if not _fits(known, root, self.inference(), found):
+                return False
+        except CollateError:  # the walk raises it, in its turn
+            return False
+        leaves = [found[number] for number in range(len(found))]
+        self.fields = [field for field, _ in leaves]
+        self.arrays = [field for field, rule in leaves if rule and rule.makes_arrays]
+        return True
+
     def node(self, field: Field, rule: Any) -> Structure:
         """`rule` is the field's, a dict of its children's, or None."""
         if isinstance(rule, Rule):
             return self.leaf(field, rule)
-        if rule is None and (found := classify(field, self.settings)):
+        if rule is None and (found := classify(self.settings, field)):
             return self.leaf(field, found, True)
         if len(field.path or ()) >= MAX_DEPTH:
             raise field.error(field.rows[0] if field.rows else None, TOO_DEEP)
@@ -138,6 +151,30 @@ class Walk:
         added = [rule.added_keys(key) for key in values if isinstance(rule := rules.get(key), Rule)]
         added += [rule.added_keys(key) for rule in self.settings.implicit for key in values]
         return {keys["mask"] for keys in added if "mask" in keys and keys["mask"] in values}
+
+
+def _fits(node: Structure, field: Field, infer: Callable[[Field], Rule | None], found: dict[int, Any]) -> bool:
+    if isinstance(node, Leaf):
+        rule, number, inferred = node
+        found[number] = (field, rule)
+        if inferred:
+            return infer(field) is rule
+        return bool(field.present) == (rule is None) if rule is None or rule is NO_MASK else True
+    if node.cls not in (dict, tuple) and (node.cls is None or kind_of(node.cls) not in ("named tuple", "dataclass")):
+        return False
+    if field.only_type() is not node.cls:
+        return False
+    values, lacking = open_records(field)
+    if tuple(values) != node.keys or tuple(map(type, values)) != node.key_types or node.seen < len(values):
+        return False
+    for key, child in zip(node.keys, node.children, strict=True) if lacking else ():
+        if key in lacking and not (isinstance(child, Leaf) and child.rule and child.rule.optional):
+            return False
+    steps = values if node.cls in (dict, tuple) else map(node.container.step, values)
+    for step, each, child in zip(steps, values.values(), node.children, strict=True):
+        if not _fits(child, field.child(step, each), infer, found):
+            return False
+    return True
 
 
 def stores_its_values(first: Any, values: ValuesByKey) -> bool:

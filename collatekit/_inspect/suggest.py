@@ -64,7 +64,7 @@ def _advise(field: Field) -> Advice | dict[Any, Any] | None:
     notes = [f"absent in {absent} of {count} samples"] if absent else []
     given = field.with_values(field.present, field.rows)
     try:
-        rule = classify(given, Settings())
+        rule = classify(Settings(), given)
         if rule is KEEP and given.present and all(map(_is_image, given.types)):
             return _advise_arrays(given, notes) or Advice(Stack(), "objects that NumPy converts")
         if rule is not None and rule is not KEEP:
