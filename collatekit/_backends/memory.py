@@ -14,7 +14,7 @@ import numpy as np
 Buffer = np.ndarray[Any, Any]
 
 REUSED = 1 << 18  # malloc keeps smaller blocks by itself, and may give larger ones back to the system at once
-LARGE = 1 << 21
+LARGE = 1 << 21  # from here a loader's worker builds an array in shared memory
 IDLE_CAP = 1 << 30
 ALIGNMENT = 64  # JAX takes memory with this alignment without a copy
 _MOST_SHELVES = 64

@@ -22,7 +22,8 @@ from .walk import Record, Structure, Walk
 class Planner:
     """Collates by plans that it makes once for each structure of samples.
 
-    What it remembers is bounded, and holds no sample and no length."""
+    What it remembers is bounded, and holds no sample and no length.
+    """
 
     def __init__(
         self,
@@ -46,9 +47,8 @@ class Planner:
         if batch is not DECLINED:
             return batch
         destination = Destination(*self._destination)
-        if self._rows and not destination.may_copy(
-            8 * self._rows
-        ):  # even a field with no data has a length for each row
+        # Even a field with no data has a length for each row.
+        if self._rows and not destination.may_copy(8 * self._rows):
             raise CollateError(destination.excess(8 * self._rows))
         walk = self.start_walk()
         root = Field(samples, destination, (), sample_indices, count_rows(len(samples), self._rows))
@@ -62,9 +62,8 @@ class Planner:
         finish = self.finisher(plan.structure, destination)
         batch = plan.run(walk.fields)
         if known and walk.memorable:  # a structure that came twice will come again
-            self._compiled.offer(
-                plan, walk.fields, walk.arrays, partial(compile_plan, plan, walk, destination, self._rows, finish)
-            )
+            make = partial(compile_plan, plan, walk, destination, self._rows, finish)
+            self._compiled.offer(plan, walk.fields, walk.arrays, make)
         return batch if finish is None else finish(batch, samples)
 
     def start_walk(self) -> Walk:

@@ -67,7 +67,8 @@ static void write_dense_values(const void *context, int64_t first, int64_t stop)
     const char *source = place.size ? address_in(header_of(table, row)) : NULL;
     if (source && ragged && writer->truncation == CUT_LEFT)
       source += (length_of(table, row, 0) - place.size) * cell * DTYPES[copy.source].itemsize;
-    write_line(&copy, block->target.data + row * row_bytes, source, place.lead * cell, place.size * cell, place.width * cell);
+    write_line(&copy, block->target.data + row * row_bytes, source, place.lead * cell, place.size * cell,
+               place.width * cell);
   }
 }
 
@@ -178,14 +179,17 @@ Status write_block(Call *call) {
   block.call = call;
   Status status = common_shape(call, block.shape);
   if (status == DONE) status = call->given == Py_None ? find_widths(&block) : follow_widths(&block);
-  for (int at = 0; status == DONE && at < writer->ragged_count; at++) block.shape[writer->ragged[at].axis] = block.widths[at];
+  for (int at = 0; status == DONE && at < writer->ragged_count; at++)
+    block.shape[writer->ragged[at].axis] = block.widths[at];
   if (status == DONE && writer->check && writer->truncation != KEEP_ALL) status = check_kept_values(&block);
   bool on_first_axis = writer->ragged_count == 0 || (writer->ragged_count == 1 && writer->ragged[0].axis == 0);
   Task *values = call->table->dense && on_first_axis && !writer->batch_axis ? write_dense_values : write_values;
   for (int at = 0; status == DONE && at < writer->output_count; at++) {
     block.output = &writer->outputs[at];
     switch (block.output->role) {
-      case VALUES: status = write_array(&block, call, block.shape, call->table->ndim, writer->batch_axis, values); break;
+      case VALUES:
+        status = write_array(&block, call, block.shape, call->table->ndim, writer->batch_axis, values);
+        break;
       case MASK: status = write_array(&block, call, block.widths, writer->ragged_count, 0, write_mask); break;
       case LENGTHS:
       case EXTENT: status = write_lengths(&block, call); break;

@@ -9,23 +9,24 @@
 
 typedef void Convert(char *restrict target, const char *restrict source, int64_t count);
 
-#define FOR_EACH_SOURCE(X, ...)                                                                              \
-  X(BOOL, uint8_t, __VA_ARGS__) X(INT8, int8_t, __VA_ARGS__) X(INT16, int16_t, __VA_ARGS__)                  \
-  X(INT32, int32_t, __VA_ARGS__) X(INT64, int64_t, __VA_ARGS__) X(UINT8, uint8_t, __VA_ARGS__)               \
-  X(UINT16, uint16_t, __VA_ARGS__) X(UINT32, uint32_t, __VA_ARGS__) X(UINT64, uint64_t, __VA_ARGS__)         \
-  X(FLOAT32, float, __VA_ARGS__) X(FLOAT64, double, __VA_ARGS__)
+// clang-format off
+#define FOR_EACH_SOURCE(X, with) \
+  X(BOOL, uint8_t, with) X(FLOAT32, float, with) X(FLOAT64, double, with) \
+  X(INT8, int8_t, with) X(INT16, int16_t, with) X(INT32, int32_t, with) X(INT64, int64_t, with) \
+  X(UINT8, uint8_t, with) X(UINT16, uint16_t, with) X(UINT32, uint32_t, with) X(UINT64, uint64_t, with)
+// clang-format on
 
-#define DEFINE_CONVERT(SOURCE, Source, Target)                                                               \
-  static void SOURCE##_to_##Target(char *restrict target, const char *restrict source, int64_t count) {      \
-    for (int64_t at = 0; at < count; at++) {                                                                 \
-      Source value;                                                                                          \
-      memcpy(&value, source + at * sizeof value, sizeof value);                                              \
-      ((Target *)target)[at] = (Target)(SOURCE == BOOL ? (Source)(value != 0) : value);                      \
-    }                                                                                                        \
+#define DEFINE_CONVERT(SOURCE, Source, Target)                                                          \
+  static void SOURCE##_to_##Target(char *restrict target, const char *restrict source, int64_t count) { \
+    for (int64_t at = 0; at < count; at++) {                                                            \
+      Source value;                                                                                     \
+      memcpy(&value, source + at * sizeof value, sizeof value);                                         \
+      ((Target *)target)[at] = (Target)(SOURCE == BOOL ? (Source)(value != 0) : value);                 \
+    }                                                                                                   \
   }
 #define NAME_CONVERT(SOURCE, Source, Target) [SOURCE] = SOURCE##_to_##Target,
-#define CONVERT_TO(Target)                 \
-  FOR_EACH_SOURCE(DEFINE_CONVERT, Target)  \
+#define CONVERT_TO(Target)                \
+  FOR_EACH_SOURCE(DEFINE_CONVERT, Target) \
   static Convert *const to_##Target[] = {FOR_EACH_SOURCE(NAME_CONVERT, Target)};
 
 // The values are known to fit, so an integer target needs only its size.
@@ -37,7 +38,7 @@ CONVERT_TO(float)
 CONVERT_TO(double)
 
 static Convert *const *const CONVERSIONS[] = {
-    [BOOL] = to_uint8_t,   [INT8] = to_uint8_t,   [UINT8] = to_uint8_t,   [INT16] = to_uint16_t,
+    [BOOL] = to_uint8_t,    [INT8] = to_uint8_t,   [UINT8] = to_uint8_t,   [INT16] = to_uint16_t,
     [UINT16] = to_uint16_t, [INT32] = to_uint32_t, [UINT32] = to_uint32_t, [INT64] = to_uint64_t,
     [UINT64] = to_uint64_t, [FLOAT32] = to_float,  [FLOAT64] = to_double,
 };
@@ -64,15 +65,19 @@ static void copy_strided(char *target, int64_t target_stride, const char *source
   FOR_ITEMSIZE(itemsize, COPY)
 }
 
-static inline void fill_line(char *restrict target, int64_t stride, const char *restrict fill, int64_t count, int itemsize) {
+static inline void fill_line(char *restrict target, int64_t stride, const char *restrict fill, int64_t count,
+                             int itemsize) {
   if (!count) return;
   int equal = 1;
   while (equal < itemsize && fill[equal] == fill[0]) equal++;
 #define FILL(size) \
   for (int64_t at = 0; at < count; at++) memcpy(target + at * size, fill, size)
-  if (stride != itemsize) copy_strided(target, stride, fill, 0, count, itemsize);
-  else if (equal == itemsize) memset(target, fill[0], count * itemsize);
-  else FOR_ITEMSIZE(itemsize, FILL)
+  if (stride != itemsize)
+    copy_strided(target, stride, fill, 0, count, itemsize);
+  else if (equal == itemsize)
+    memset(target, fill[0], count * itemsize);
+  else
+    FOR_ITEMSIZE(itemsize, FILL)
 }
 
 static inline void copy_line(const Copy *copy, char *target, const char *source, const Axis *axis) {
@@ -81,9 +86,12 @@ static inline void copy_line(const Copy *copy, char *target, const char *source,
   int64_t count = axis->size, source_stride = axis->source_stride, target_stride = axis->target_stride;
   bool dense = source_stride == from && target_stride == to;
   if (copy->source == copy->target) {
-    if (dense) memcpy(target, source, count * to);
-    else if (!source_stride) fill_line(target, target_stride, source, count, to);
-    else copy_strided(target, target_stride, source, source_stride, count, to);
+    if (dense)
+      memcpy(target, source, count * to);
+    else if (!source_stride)
+      fill_line(target, target_stride, source, count, to);
+    else
+      copy_strided(target, target_stride, source, source_stride, count, to);
     return;
   }
   Convert *convert = CONVERSIONS[copy->target][copy->source];
@@ -149,7 +157,8 @@ void write_box(const Copy *copy, char *target, const char *source, Axis *axes, i
     if (!axes[at].width) return;
     if (!axes[at].size) source = NULL;
   }
-  for (int at = 0; !source && at < ndim; at++) axes[at] = (Axis){axes[at].width, axes[at].width, 0, 0, axes[at].target_stride};
+  for (int at = 0; !source && at < ndim; at++)
+    axes[at] = (Axis){axes[at].width, axes[at].width, 0, 0, axes[at].target_stride};
   write_axes(copy, target, source, axes, merge_axes(axes, ndim));
 }
 
@@ -159,7 +168,8 @@ Status take_runs(PyArrayObject *cells, PyArrayObject *starts, PyArrayObject *siz
   const int64_t *firsts = integers_in((PyObject *)starts, count), *lengths = integers_in((PyObject *)sizes, count);
   Dtype dtype = dtype_of_numpy(PyArray_DESCR(cells));
   if (!firsts || !lengths || dtype == DTYPE_COUNT || dtype != dtype_of_numpy(PyArray_DESCR(out))) return DECLINED;
-  if (!PyArray_NDIM(cells) || !PyArray_SIZE(cells) || !PyArray_IS_C_CONTIGUOUS(cells) || !PyArray_ISCARRAY(out)) return DECLINED;
+  if (!PyArray_NDIM(cells) || !PyArray_SIZE(cells) || !PyArray_IS_C_CONTIGUOUS(cells) || !PyArray_ISCARRAY(out))
+    return DECLINED;
   int64_t total = PyArray_DIM(cells, 0), cell = PyArray_NBYTES(cells) / total;
   char *target = PyArray_DATA(out);
   for (int64_t run = 0; run < count; run++) {
@@ -175,20 +185,20 @@ Status take_runs(PyArrayObject *cells, PyArrayObject *starts, PyArrayObject *siz
 // The range check
 
 // An integer that rounds to a bound as a double counts as outside, which only leaves it to Python.
-#define LINE_WITHIN(SOURCE, Source, unused)                                                        \
-  case SOURCE: {                                                                                   \
-    Source least, most;                                                                            \
-    memcpy(&least, source, sizeof least); \
-    most = least; \
-    bool outside = false;                                                                          \
-    for (int64_t at = 0; at < count; at++) {                                                       \
-      Source value;                                                                                \
-      memcpy(&value, source + at * stride, sizeof value);                                          \
+#define LINE_WITHIN(SOURCE, Source, unused)                                                               \
+  case SOURCE: {                                                                                          \
+    Source least, most;                                                                                   \
+    memcpy(&least, source, sizeof least);                                                                 \
+    most = least;                                                                                         \
+    bool outside = false;                                                                                 \
+    for (int64_t at = 0; at < count; at++) {                                                              \
+      Source value;                                                                                       \
+      memcpy(&value, source + at * stride, sizeof value);                                                 \
       if (SOURCE >= FLOAT32) outside |= (fabs((double)value) >= high) & (fabs((double)value) < INFINITY); \
-      least = value < least ? value : least;                                                       \
-      most = value > most ? value : most;                                                          \
-    }                                                                                              \
-    return SOURCE >= FLOAT32 ? !outside : (double)least > low && (double)most < high;              \
+      least = value < least ? value : least;                                                              \
+      most = value > most ? value : most;                                                                 \
+    }                                                                                                     \
+    return SOURCE >= FLOAT32 ? !outside : (double)least > low && (double)most < high;                     \
   }
 
 static bool axes_within(Dtype dtype, const char *source, const Axis *axis, int ndim, double low, double high) {

@@ -31,8 +31,24 @@ typedef enum { FAILED = -1, DECLINED = 0, DONE = 1 } Status;
 
 // The dtypes up to FLOAT64 can be converted. The others are only copied.
 typedef enum {
-  BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT32, FLOAT64,
-  FLOAT16, COMPLEX64, COMPLEX128, BFLOAT16, FLOAT8_E4M3FN, FLOAT8_E5M2, DTYPE_COUNT
+  BOOL,
+  INT8,
+  INT16,
+  INT32,
+  INT64,
+  UINT8,
+  UINT16,
+  UINT32,
+  UINT64,
+  FLOAT32,
+  FLOAT64,
+  FLOAT16,
+  COMPLEX64,
+  COMPLEX128,
+  BFLOAT16,
+  FLOAT8_E4M3FN,
+  FLOAT8_E5M2,
+  DTYPE_COUNT
 } Dtype;
 
 typedef struct {
@@ -78,7 +94,9 @@ static inline long kind_of(const Table *table) { return table->library | table->
 
 // Sizes are never negative, and stop at INT64_MAX instead of overflowing.
 static inline int64_t plus(int64_t a, int64_t b) { return a > INT64_MAX - b ? INT64_MAX : a + b; }
-static inline int64_t times(int64_t a, int64_t b) { return (a | b) >> 31 && b && a > INT64_MAX / b ? INT64_MAX : a * b; }
+static inline int64_t times(int64_t a, int64_t b) {
+  return (a | b) >> 31 && b && a > INT64_MAX / b ? INT64_MAX : a * b;
+}
 
 static inline int64_t product(const int64_t *sizes, int count) {
   int64_t total = 1;

@@ -58,7 +58,11 @@ static Status take_by_position(PyObject *sequence, PyObject **columns, Py_ssize_
 static Status take_by_attribute(PyObject *record, PyObject *names, PyObject **columns, Py_ssize_t sample) {
   for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(names); at++) {
     PyObject *value = PyObject_GetAttr(record, ITEM(names, at));
-    if (!value) return PyErr_ExceptionMatches(PyExc_AttributeError) ? (PyErr_Clear(), DECLINED) : FAILED;
+    if (!value && !PyErr_ExceptionMatches(PyExc_AttributeError)) return FAILED;
+    if (!value) {
+      PyErr_Clear();
+      return DECLINED;
+    }
     PyTuple_SET_ITEM(columns[at], sample, value);
   }
   return DONE;
@@ -79,10 +83,12 @@ static Status open_records(PyObject *pattern, PyObject *records, PyObject **colu
     }
     if (!(record = to_dict == Py_None ? Py_NewRef(record) : PyObject_CallOneArg(to_dict, record))) return FAILED;
     Py_BEGIN_CRITICAL_SECTION(record);
-    if (access == BY_KEY && PyDict_CheckExact(record)) status = take_by_key(pattern, record, columns, sample, &met);
+    if (access == BY_KEY && PyDict_CheckExact(record))
+      status = take_by_key(pattern, record, columns, sample, &met);
     else if (access == BY_POSITION && (PyTuple_Check(record) || PyList_Check(record)))
       status = take_by_position(record, columns, PyTuple_GET_SIZE(keys), sample);
-    else status = DECLINED;
+    else
+      status = DECLINED;
     Py_END_CRITICAL_SECTION();
     Py_DECREF(record);
   }
@@ -92,15 +98,21 @@ static Status open_records(PyObject *pattern, PyObject *records, PyObject **colu
 
 // Put each leaf's values at its index in `fields`.
 static Status open_tree(PyObject *pattern, PyObject *values, PyObject *fields) {
-  if (!is_record(pattern)) return PyList_SetItem(fields, PyLong_AsSsize_t(ITEM(pattern, LEAF_INDEX)), Py_NewRef(values)) ? FAILED : DONE;
+  if (!is_record(pattern))
+    return PyList_SetItem(fields, PyLong_AsSsize_t(ITEM(pattern, LEAF_INDEX)), Py_NewRef(values)) ? FAILED : DONE;
   Py_ssize_t count = PyTuple_GET_SIZE(ITEM(pattern, RECORD_KEYS));
   PyObject **columns = PyMem_Calloc(count + 1, sizeof *columns);
-  if (!columns) return PyErr_NoMemory(), FAILED;
+  if (!columns) {
+    PyErr_NoMemory();
+    return FAILED;
+  }
   Status status = DONE;
   for (Py_ssize_t at = 0; status == DONE && at < count; at++) {
     // No Python code may find a tuple that is half filled, and none of them outlives the call, so none is tracked.
-    if ((columns[at] = PyTuple_New(PyTuple_GET_SIZE(values)))) PyObject_GC_UnTrack(columns[at]);
-    else status = FAILED;
+    if ((columns[at] = PyTuple_New(PyTuple_GET_SIZE(values))))
+      PyObject_GC_UnTrack(columns[at]);
+    else
+      status = FAILED;
   }
   if (status == DONE) status = open_records(pattern, values, columns);
   for (Py_ssize_t at = 0; at < count; at++) {

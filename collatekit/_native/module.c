@@ -30,7 +30,8 @@ static PyObject *core_read(PyObject *module, PyObject *const *arguments, Py_ssiz
 
 static PyObject *core_match(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
   Reading reading;
-  if (count != 4) return PyErr_Format(PyExc_TypeError, "expected a pattern, its number of leaves, samples and most_bytes");
+  if (count != 4)
+    return PyErr_Format(PyExc_TypeError, "expected a pattern, its number of leaves, samples and most_bytes");
   Py_ssize_t leaves = PyLong_AsSsize_t(arguments[1]);
   PyObject *samples = start_reading(arguments[3], &reading) ? PySequence_Tuple(arguments[2]) : NULL;
   PyObject *fields = samples ? PyList_New(leaves) : NULL;
@@ -62,14 +63,15 @@ static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
     .m_name = "collatekit._native._core",
     .m_size = -1,
-    .m_methods = (PyMethodDef[]){
-        {"read", (PyCFunction)(void (*)(void))core_read, METH_FASTCALL},
-        {"match", (PyCFunction)(void (*)(void))core_match, METH_FASTCALL},
-        {"view", core_view, METH_VARARGS},
-        {"take_runs", core_take_runs, METH_VARARGS},
-        {"use_torch", use_torch, METH_VARARGS},
-        {NULL},
-    },
+    .m_methods =
+        (PyMethodDef[]){
+            {"read", (PyCFunction)(void (*)(void))core_read, METH_FASTCALL},
+            {"match", (PyCFunction)(void (*)(void))core_match, METH_FASTCALL},
+            {"view", core_view, METH_VARARGS},
+            {"take_runs", core_take_runs, METH_VARARGS},
+            {"use_torch", use_torch, METH_VARARGS},
+            {NULL},
+        },
 };
 
 PyMODINIT_FUNC PyInit__core(void) {

@@ -43,10 +43,15 @@ static int measure(PyObject *value, bool tuples, int64_t shape[MAX_AXES]) {
 
 static inline bool integer_value(PyObject *value, int64_t *result) {
 #if PY_VERSION_HEX >= 0x030C0000
-  if (PyUnstable_Long_IsCompact((PyLongObject *)value))
-    return *result = PyUnstable_Long_CompactValue((PyLongObject *)value), true;
+  if (PyUnstable_Long_IsCompact((PyLongObject *)value)) {
+    *result = PyUnstable_Long_CompactValue((PyLongObject *)value);
+    return true;
+  }
 #else
-  if ((size_t)(Py_SIZE(value) + 1) < 3) return *result = Py_SIZE(value) * ((PyLongObject *)value)->ob_digit[0], true;
+  if ((size_t)(Py_SIZE(value) + 1) < 3) {
+    *result = Py_SIZE(value) * ((PyLongObject *)value)->ob_digit[0];
+    return true;
+  }
 #endif
   int overflow;
   *result = PyLong_AsLongLongAndOverflow(value, &overflow);
@@ -68,7 +73,8 @@ static bool add_number(Numbers *numbers, PyObject *value) {
     numbers->next++->real = PyFloat_AS_DOUBLE(value);
     return true;
   }
-  if (!(PyLong_CheckExact(value) || PyBool_Check(value)) || !integer_value(value, &numbers->next->integer)) return false;
+  if (!(PyLong_CheckExact(value) || PyBool_Check(value)) || !integer_value(value, &numbers->next->integer))
+    return false;
   if (numbers->dtype == FLOAT64) return make_real(numbers->next++);
   if (!PyBool_Check(value)) numbers->dtype = INT64;
   numbers->next++;

@@ -15,12 +15,12 @@ typedef struct {
   int64_t shape[MAX_AXES];  // of a sample, apart from the joined axis
   int axis;
   Run *runs;
-  int64_t count, total;     // the runs, and their lengths together
-  int64_t samples;          // what filler has as its sample index
-  int64_t width;            // of a packed row, or of the whole
-  const int64_t *targets;   // if the values are indices: how many elements each sample's may point at
+  int64_t count, total;    // the runs, and their lengths together
+  int64_t samples;         // what filler has as its sample index
+  int64_t width;           // of a packed row, or of the whole
+  const int64_t *targets;  // if the values are indices: how many elements each sample's may point at
   int64_t target_total;
-  const Output *output;     // the one that is being written
+  const Output *output;  // the one that is being written
   Target target;
 } Series;
 
@@ -34,7 +34,8 @@ static Status plan_joined(Series *series) {
   const Call *call = series->call;
   const RaggedAxis *ragged = &call->writer->ragged[0];
   if (!(series->runs = PyMem_New(Run, call->table->count + 1))) return DECLINED;
-  for (int64_t row = 0; row < call->table->count; row++) add_run(series, row, 0, length_of(call->table, row, series->axis), 1);
+  for (int64_t row = 0; row < call->table->count; row++)
+    add_run(series, row, 0, length_of(call->table, row, series->axis), 1);
   int64_t needed = plus(series->total, call->writer->spare);
   Status status = needed > ragged->limit ? DECLINED : fit_width(ragged, needed, &series->width);
   if (status != DONE) return status;
@@ -59,12 +60,15 @@ static Status plan_packed(Series *series) {
                         &arrays[2], &PyArray_Type, &arrays[3]))
     return FAILED;
   int64_t pieces = PyArray_SIZE(arrays[0]), used = PyArray_SIZE(arrays[3]), piece = 0;
-  const int64_t *samples = integers_in((PyObject *)arrays[0], pieces), *starts = integers_in((PyObject *)arrays[1], pieces),
-                *lengths = integers_in((PyObject *)arrays[2], pieces), *sizes = integers_in((PyObject *)arrays[3], used);
+  const int64_t *samples = integers_in((PyObject *)arrays[0], pieces),
+                *starts = integers_in((PyObject *)arrays[1], pieces),
+                *lengths = integers_in((PyObject *)arrays[2], pieces),
+                *sizes = integers_in((PyObject *)arrays[3], used);
   series->width = call->writer->ragged[0].limit;
   series->samples = table->count;
   if (!samples || !starts || !lengths || !sizes || series->axis || used > call->rows) return DECLINED;
-  if (times(call->rows, series->width) == INT64_MAX || !(series->runs = PyMem_New(Run, pieces + used + 1))) return DECLINED;
+  if (times(call->rows, series->width) == INT64_MAX || !(series->runs = PyMem_New(Run, pieces + used + 1)))
+    return DECLINED;
   for (int64_t row = 0; row < used; row++) {
     int64_t room = series->width;
     for (int64_t segment = 1; segment <= sizes[row]; segment++, piece++) {
@@ -141,10 +145,14 @@ static void write_marks(const void *context, int64_t first, int64_t stop) {
     if (role == SAMPLE_INDEX) value = real ? run->sample : series->samples;
     if (step) value = series->call->writer->first_position;
     char *data = series->target.data + run->place * DTYPES[dtype].itemsize;
-    if (role == MASK) memset(data, real, length * DTYPES[dtype].itemsize);
-    else if (dtype == INT32) for (int64_t at = 0; at < length; at++) ((int32_t *)data)[at] = (int32_t)value + (step ? (int32_t)at : 0);
-    else if (step) for (int64_t at = 0; at < length; at++) ((int64_t *)data)[at] = value + at;
-    else for (int64_t at = 0; at < length; at++) ((int64_t *)data)[at] = value;
+    if (role == MASK)
+      memset(data, real, length * DTYPES[dtype].itemsize);
+    else if (dtype == INT32)
+      for (int64_t at = 0; at < length; at++) ((int32_t *)data)[at] = (int32_t)value + (step ? (int32_t)at : 0);
+    else if (step)
+      for (int64_t at = 0; at < length; at++) ((int64_t *)data)[at] = value + at;
+    else
+      for (int64_t at = 0; at < length; at++) ((int64_t *)data)[at] = value;
   }
 }
 
@@ -157,14 +165,16 @@ static Status write_array(Series *series, Call *call) {
   if (values) memcpy(shape + packed, series->shape, call->table->ndim * sizeof *shape);
   shape[packed + (values ? series->axis : 0)] = series->width;
   if (output->role == MASK && output->dtype != BOOL) return DECLINED;
-  if (output->role > MASK && !holds(output->dtype, plus(Py_MAX(series->width, series->samples), writer->first_position)))
+  if (output->role > MASK &&
+      !holds(output->dtype, plus(Py_MAX(series->width, series->samples), writer->first_position)))
     return DECLINED;
   // An index counts as 8 bytes on every backend. The caller has counted the marks of packed rows.
   int itemsize = output->role > MASK ? (packed ? 0 : 8) : DTYPES[output->dtype].itemsize;
   if (spend(call, times(product(shape, ndim), itemsize)) != DONE) return DECLINED;
   Status status = open_target(call, output->dtype, shape, ndim, &series->target);
   if (status == DONE)
-    status = run_task(values ? write_values : write_marks, series, series->count, series->target.nbytes, writer->count_threads);
+    status = run_task(values ? write_values : write_marks, series, series->count, series->target.nbytes,
+                      writer->count_threads);
   if (status == DONE && values && series->targets) status = shift_indices(series);
   return close_target(call, output, &series->target, status);
 }
@@ -178,7 +188,8 @@ static Status write_sizes(Series *series, Call *call) {
   if (status != DONE) return status;
   for (int64_t row = 0; row < shape[0]; row++) {  // filler rows start where the filler does, and hold none of it
     int64_t place = series->runs[Py_MIN(row, call->table->count)].place;
-    put_integer(series->target.data, output->dtype, row, output->role == OFFSETS ? place : length_of(call->table, row, series->axis));
+    put_integer(series->target.data, output->dtype, row,
+                output->role == OFFSETS ? place : length_of(call->table, row, series->axis));
   }
   if (output->role == EXTENT) return add_extent(call, &series->target, &series->width);
   return close_target(call, output, &series->target, DONE);
@@ -192,7 +203,8 @@ Status write_runs(Call *call) {
   for (int at = 0; status == DONE && at < writer->output_count; at++) {
     series.output = &writer->outputs[at];
     Role role = series.output->role;
-    status = role == LENGTHS || role == OFFSETS || role == EXTENT ? write_sizes(&series, call) : write_array(&series, call);
+    status =
+        role == LENGTHS || role == OFFSETS || role == EXTENT ? write_sizes(&series, call) : write_array(&series, call);
   }
   PyMem_Free(series.runs);
   return status;

@@ -3,12 +3,15 @@
 #include "core.h"
 
 const DtypeInfo DTYPES[DTYPE_COUNT] = {
-    {"bool", 1, NPY_BOOL},           {"int8", 1, NPY_INT8},           {"int16", 2, NPY_INT16},
-    {"int32", 4, NPY_INT32},         {"int64", 8, NPY_INT64},         {"uint8", 1, NPY_UINT8},
-    {"uint16", 2, NPY_UINT16},       {"uint32", 4, NPY_UINT32},       {"uint64", 8, NPY_UINT64},
-    {"float32", 4, NPY_FLOAT32},     {"float64", 8, NPY_FLOAT64},     {"float16", 2, NPY_FLOAT16},
-    {"complex64", 8, NPY_COMPLEX64}, {"complex128", 16, NPY_COMPLEX128}, {"bfloat16", 2, NPY_INT16},
-    {"float8_e4m3fn", 1, NPY_INT8},  {"float8_e5m2", 1, NPY_INT8},
+    {"bool", 1, NPY_BOOL},           {"int8", 1, NPY_INT8},
+    {"int16", 2, NPY_INT16},         {"int32", 4, NPY_INT32},
+    {"int64", 8, NPY_INT64},         {"uint8", 1, NPY_UINT8},
+    {"uint16", 2, NPY_UINT16},       {"uint32", 4, NPY_UINT32},
+    {"uint64", 8, NPY_UINT64},       {"float32", 4, NPY_FLOAT32},
+    {"float64", 8, NPY_FLOAT64},     {"float16", 2, NPY_FLOAT16},
+    {"complex64", 8, NPY_COMPLEX64}, {"complex128", 16, NPY_COMPLEX128},
+    {"bfloat16", 2, NPY_INT16},      {"float8_e4m3fn", 1, NPY_INT8},
+    {"float8_e5m2", 1, NPY_INT8},
 };
 
 static PyObject *memmap_type;  // the one subclass of ndarray that adds no meaning to its values
@@ -98,7 +101,10 @@ static Status read_scalars(PyObject *values, PyObject *first, Table **result) {
   Table *table = *result = new_table(NUMPY, dtype, 0, PyTuple_GET_SIZE(values));
   if (!table) return FAILED;
   char *next = table->numbers = PyMem_Calloc(table->count, DTYPES[dtype].itemsize);
-  if (!next) return PyErr_NoMemory(), FAILED;
+  if (!next) {
+    PyErr_NoMemory();
+    return FAILED;
+  }
   for (Py_ssize_t sample = 0; sample < table->count; sample++) {
     PyObject *value = PyTuple_GET_ITEM(values, sample);
     if (value == Py_None) continue;
@@ -126,11 +132,16 @@ Status read_table(PyObject *values, Reading *reading, Table **result) {
   for (Py_ssize_t at = 0; first == Py_None && at < PyTuple_GET_SIZE(values); at++) first = PyTuple_GET_ITEM(values, at);
   Table *table = NULL;
   Status status;
-  if (first == Py_None) status = DECLINED;
-  else if (is_array(first)) status = read_arrays(values, (PyArrayObject *)first, &table);
-  else if (is_tensor(first)) status = read_tensors(values, reading, &table);
-  else if (PyArray_IsScalar(first, Generic)) status = read_scalars(values, first, &table);
-  else status = read_numbers(values, first, reading, &table);
+  if (first == Py_None)
+    status = DECLINED;
+  else if (is_array(first))
+    status = read_arrays(values, (PyArrayObject *)first, &table);
+  else if (is_tensor(first))
+    status = read_tensors(values, reading, &table);
+  else if (PyArray_IsScalar(first, Generic))
+    status = read_scalars(values, first, &table);
+  else
+    status = read_numbers(values, first, reading, &table);
   if (status == DONE) {
     table->owner = Py_NewRef(values);
     table->dense = true;
@@ -172,7 +183,10 @@ Status view_cells(PyArrayObject *cells, PyArrayObject *lengths, Table **result) 
     for (int axis = 0; axis < ndim; axis++) header[SHAPE + axis] = axis ? PyArray_DIM(cells, axis) : sizes[sample];
     total = header[SHAPE] < 0 ? INT64_MAX : plus(total, header[SHAPE]);
   }
-  if (total != PyArray_DIM(cells, 0)) return Py_DECREF(table), DECLINED;
+  if (total != PyArray_DIM(cells, 0)) {
+    Py_DECREF(table);
+    return DECLINED;
+  }
   lay_end_to_end(table, PyArray_DATA(cells));
   table->owner = Py_NewRef(cells);
   table->elements = PyArray_SIZE(cells);
@@ -206,7 +220,10 @@ static PyObject *table_lengths(Table *table, PyObject *unused) {
     if (header[PRESENCE] != PRESENT) continue;
     if (!first) first = header;
     for (int axis = 1; axis < table->ndim; axis++)
-      if (header[SHAPE + axis] != first[SHAPE + axis]) return Py_DECREF(array), Py_NewRef(Py_None);
+      if (header[SHAPE + axis] != first[SHAPE + axis]) {
+        Py_DECREF(array);
+        return Py_NewRef(Py_None);
+      }
   }
   return array;
 }
@@ -224,24 +241,25 @@ static PyObject *get_ndim(Table *table, void *unused) { return PyLong_FromLong(t
 static PyObject *get_absent(Table *table, void *unused) { return PyLong_FromSsize_t(table->absent); }
 
 PyTypeObject TableType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "collatekit._native._core.Table",
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "collatekit._native._core.Table",
     .tp_basicsize = sizeof(Table),
     .tp_itemsize = sizeof(int64_t),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_dealloc = (destructor)table_dealloc,
-    .tp_methods = (PyMethodDef[]){
-        {"headers", (PyCFunction)table_headers, METH_NOARGS},
-        {"lengths", (PyCFunction)table_lengths, METH_NOARGS},
-        {"within", (PyCFunction)table_within, METH_VARARGS},
-        {NULL},
-    },
-    .tp_getset = (PyGetSetDef[]){
-        {"kind", (getter)get_kind},
-        {"library", (getter)get_library},
-        {"dtype", (getter)get_dtype},
-        {"ndim", (getter)get_ndim},
-        {"absent", (getter)get_absent},
-        {NULL},
-    },
+    .tp_methods =
+        (PyMethodDef[]){
+            {"headers", (PyCFunction)table_headers, METH_NOARGS},
+            {"lengths", (PyCFunction)table_lengths, METH_NOARGS},
+            {"within", (PyCFunction)table_within, METH_VARARGS},
+            {NULL},
+        },
+    .tp_getset =
+        (PyGetSetDef[]){
+            {"kind", (getter)get_kind},
+            {"library", (getter)get_library},
+            {"dtype", (getter)get_dtype},
+            {"ndim", (getter)get_ndim},
+            {"absent", (getter)get_absent},
+            {NULL},
+        },
 };

@@ -35,9 +35,11 @@ static struct {
 
 PyObject *use_torch(PyObject *module, PyObject *arguments) {
   PyObject *tensor, *parameter, *capsule, *runs_eagerly, *is_grad_enabled;
-  if (!PyArg_ParseTuple(arguments, "OOOOO", &tensor, &parameter, &capsule, &runs_eagerly, &is_grad_enabled)) return NULL;
+  if (!PyArg_ParseTuple(arguments, "OOOOO", &tensor, &parameter, &capsule, &runs_eagerly, &is_grad_enabled))
+    return NULL;
   const Exchange *exchange = NULL;
-  if (PyCapsule_IsValid(capsule, "dlpack_exchange_api")) exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
+  if (PyCapsule_IsValid(capsule, "dlpack_exchange_api"))
+    exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
   if (!exchange || exchange->major != 1 || !exchange->view) Py_RETURN_FALSE;
   if (!(torch.requires_grad = PyObject_GetAttrString(tensor, "requires_grad"))) return NULL;
   if (!(torch.is_neg = PyObject_GetAttrString(tensor, "is_neg"))) return NULL;
@@ -106,7 +108,10 @@ Status read_tensors(PyObject *values, Reading *reading, Table **result) {
     prefetch_tensor(values, sample + 4);
     if (tensor == Py_None) continue;
     if (!is_tensor(tensor)) return DECLINED;
-    if (torch.exchange->view(tensor, &view)) return PyErr_Clear(), DECLINED;  // sparse, nested or quantized
+    if (torch.exchange->view(tensor, &view)) {
+      PyErr_Clear();
+      return DECLINED;
+    }  // sparse, nested or quantized
     if (view.device_type != DEVICE_CPU && !reading->any_device) return DECLINED;
     if (!table) {
       Dtype dtype = BOOL;

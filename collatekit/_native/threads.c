@@ -58,7 +58,10 @@ Status run_task(Task *task, const void *context, int64_t items, int64_t nbytes, 
     if (PyErr_Occurred()) return FAILED;
   }
   Queue queue = {task, context, 0, items, items / (nbytes / BYTES_PER_TURN) + 1, PyThread_allocate_lock()};
-  if (!queue.lock) return PyErr_NoMemory(), FAILED;
+  if (!queue.lock) {
+    PyErr_NoMemory();
+    return FAILED;
+  }
   Helper helpers[MAX_THREADS];
   int started = 0;
   while (started + 1 < Py_MIN(threads, allowed) && start_helper(&helpers[started], &queue)) started++;

@@ -64,8 +64,10 @@ Status open_target(const Call *call, Dtype dtype, const int64_t *shape, int ndim
   }
   if (stride > NPY_MAX_INTP / 4) return DECLINED;
   target->nbytes = product(shape, ndim) * DTYPES[dtype].itemsize;
-  if (target->nbytes < call->writer->large) target->array = PyArray_SimpleNew(ndim, sizes, DTYPES[dtype].numpy);
-  else target->array = allocate_large(call->writer, dtype, sizes, ndim);
+  if (target->nbytes < call->writer->large)
+    target->array = PyArray_SimpleNew(ndim, sizes, DTYPES[dtype].numpy);
+  else
+    target->array = allocate_large(call->writer, dtype, sizes, ndim);
   if (!target->array) return FAILED;
   target->data = PyArray_DATA((PyArrayObject *)target->array);
   return DONE;
@@ -93,7 +95,10 @@ Status read_extent(const Call *call, const int64_t **lengths, int64_t *widths) {
   *lengths = integers_in(PyTuple_GET_ITEM(call->given, 0), times(call->rows, count));
   if (!*lengths || !PyTuple_Check(sizes) || PyTuple_GET_SIZE(sizes) != count) return DECLINED;
   for (int at = 0; at < count; at++)
-    if ((widths[at] = PyLong_AsLongLong(PyTuple_GET_ITEM(sizes, at))) < 0) return PyErr_Clear(), DECLINED;
+    if ((widths[at] = PyLong_AsLongLong(PyTuple_GET_ITEM(sizes, at))) < 0) {
+      PyErr_Clear();
+      return DECLINED;
+    }
   return DONE;
 }
 
@@ -111,8 +116,12 @@ static PyObject *writer_call(Writer *writer, PyObject *const *arguments, size_t 
   if (PyVectorcall_NARGS(flags) != 5 || names || !Py_IS_TYPE(arguments[0], &TableType) || !PyList_Check(arguments[4]))
     return PyErr_Format(PyExc_TypeError, "expected a table, rows, what is given, the bytes left and a list");
   int too_many_rows, too_many_bytes;
-  Call call = {writer, (Table *)arguments[0], PyLong_AsLongLongAndOverflow(arguments[1], &too_many_rows),
-               PyLong_AsLongLongAndOverflow(arguments[3], &too_many_bytes), arguments[2], arguments[4]};
+  Call call = {writer,
+               (Table *)arguments[0],
+               PyLong_AsLongLongAndOverflow(arguments[1], &too_many_rows),
+               PyLong_AsLongLongAndOverflow(arguments[3], &too_many_bytes),
+               arguments[2],
+               arguments[4]};
   if (PyErr_Occurred()) return NULL;
   Status status = call.rows > 0 && call.bytes_left >= 0 && kind_of(call.table) == writer->kind ? DONE : DECLINED;
   if (writer->form != PACKED && call.rows < call.table->count) status = DECLINED;
@@ -144,9 +153,9 @@ static bool parse_output(PyObject *item, Output *output) {
 }
 
 static bool parse_writer(Writer *writer, PyObject *arguments, PyObject *keywords) {
-  static char *NAMES[] = {"form", "table",      "outputs",         "ragged", "declared", "bounds",         "allocate",
-                          "large", "count_threads", "batch_axis", "left",   "truncate", "lengths_by_axis", "spare",
-                          "first_position", NULL};
+  static char *NAMES[] = {
+      "form",          "table",      "outputs", "ragged",   "declared",        "bounds", "allocate",       "large",
+      "count_threads", "batch_axis", "left",    "truncate", "lengths_by_axis", "spare",  "first_position", NULL};
   static const char *const FORMS[] = {"block", "joined", "packed"}, *const ENDS[] = {"", "right", "left"};
   const char *form, *truncate = NULL;
   Table *table;
@@ -164,7 +173,8 @@ static bool parse_writer(Writer *writer, PyObject *arguments, PyObject *keywords
   writer->check = bounds != Py_None;
   if (writer->check && !PyArg_ParseTuple(bounds, "dd", &writer->low, &writer->high)) return false;
   if (PyTuple_GET_SIZE(outputs) > ROLE_COUNT || PyTuple_GET_SIZE(ragged) > table->ndim) return false;
-  if (PyTuple_GET_SIZE(declared) != table->ndim || writer->batch_axis < 0 || writer->batch_axis > table->ndim) return false;
+  if (PyTuple_GET_SIZE(declared) != table->ndim || writer->batch_axis < 0 || writer->batch_axis > table->ndim)
+    return false;
   if (writer->form != BLOCK && PyTuple_GET_SIZE(ragged) != 1) return false;
   for (int at = 0; at < table->ndim; at++) writer->declared[at] = PyLong_AsLongLong(PyTuple_GET_ITEM(declared, at));
   for (int at = 0; at < PyTuple_GET_SIZE(ragged); at = ++writer->ragged_count) {
@@ -195,8 +205,7 @@ static void writer_dealloc(Writer *writer) {
 }
 
 PyTypeObject WriterType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "collatekit._native._core.Writer",
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "collatekit._native._core.Writer",
     .tp_basicsize = sizeof(Writer),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL,
     .tp_vectorcall_offset = offsetof(Writer, call),

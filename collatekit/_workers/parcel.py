@@ -70,14 +70,10 @@ def _send(parcel: Any) -> Any:
     try:
         return pack(_unwrap(parcel))
     except Exception as error:
-        problem = (
-            str(error)
-            if isinstance(error, CollateError)
-            else (
-                f"the batch cannot be sent from the worker: {type(error).__name__}: {error}.\n"
-                "Drop() what does not pickle, or use num_workers=0."
-            )
-        )
+        problem = str(error)
+        if not isinstance(error, CollateError):
+            fix = "Drop() what does not pickle, or use num_workers=0."
+            problem = f"the batch cannot be sent from the worker: {type(error).__name__}: {error}.\n{fix}"
         # The loader raises its own kind of report in the batch's turn, and can then go on. But it looks for one only
         # where the queue's item, `(index, batch)`, has the batch, and only the pickler's frame knows that item.
         item = sys._getframe(1).f_locals.get("obj")  # noqa: SLF001
