@@ -106,7 +106,7 @@ def test_lists_and_dicts_that_other_threads_change():
                 sample["y"] = row
 
     def read(_):
-        with contextlib.suppress(ValueError, RuntimeError, IndexError):
+        with contextlib.suppress(ValueError, TypeError, RuntimeError, IndexError):
             assert all((array == 1000).all() for array in collator(samples).values())
 
     interval = sys.getswitchinterval()

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import numpy.random  # or torch's workers import it, which fails on Python 3.11 if a collection then imports too
 import pytest
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
