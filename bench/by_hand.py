@@ -326,7 +326,7 @@ def masked_lm():
     return case("MaskedLM", lambda: list(map(torch.tensor, tokens(ROWS))), recipe, by_hand, same_tokens)
 
 
-def mixup():
+def mixup(count=128):
     def by_hand(samples):
         images, labels = torch.utils.data.default_collate(samples)
         share, order = float(RNG.beta(0.4, 0.4)), torch.randperm(len(samples))
@@ -337,9 +337,13 @@ def mixup():
         torch.testing.assert_close([each.sum(0) for each in ours], [each.sum(0) for each in theirs])
 
     def make():
-        return [(torch.tensor(floats(3, 32, 32)), at % 10) for at in range(128)]
+        return [(torch.tensor(floats(3, 32, 32)), at % 10) for at in range(count)]
 
-    return case("MixUp, 128 small images", make, ck.MixUp(0.4, num_classes=10), by_hand, same_sums)
+    return case(f"MixUp, {count} small images", make, ck.MixUp(0.4, num_classes=10), by_hand, same_sums)
+
+
+def few_mixups():
+    return mixup(32)
 
 
 def pack():
@@ -377,5 +381,5 @@ def pack():
 def cases():
     containers = (left_padding, two_axes, tuples, dataclass, named_tuples, nested_dicts)
     options = (fixed_width, tokenizer_output, optional, multiple_choice, concat, graphs, one_call, pad_function)
-    recipes = (instructions, seq2seq, preference, masked_lm, mixup, pack)
+    recipes = (instructions, seq2seq, preference, masked_lm, mixup, few_mixups, pack)
     return [make() for make in (*containers, *options, *recipes)]

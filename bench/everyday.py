@@ -77,7 +77,6 @@ def cases():
     yield Case("CausalLM, 8 tensors", 2, rows, ck.CausalLM(0), {"pad_sequence and masked_fill": causal_by_hand})
 
     labelled = ck.Collator({"input_ids": RULES["input_ids"], "labels": ck.Pad(-100, like="input_ids")})
-    # NumPy slices so fast that opening the batch costs more than the whole function by hand, so that has no target.
-    for name, convert, target in ("tensors", torch.tensor, 1), ("NumPy", np.asarray, 0):
+    for name, convert in ("tensors", torch.tensor), ("NumPy", np.asarray):
         made = batches(lambda convert=convert: labelled(workloads.examples(32, convert)), 16)
-        yield Case(f"unbatch of 32, {name}", target, made, labelled.unbatch, {"slices by hand": slices_by_hand}, same)
+        yield Case(f"unbatch of 32, {name}", 1, made, labelled.unbatch, {"slices by hand": slices_by_hand}, same)
