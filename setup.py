@@ -10,7 +10,7 @@ core = Extension(
     sources=sorted(glob("collatekit/_native/*.c")),
     depends=sorted(glob("collatekit/_native/*.h")),
     include_dirs=[np.get_include()],
-    extra_compile_args=["-O3", "-fvisibility=hidden", "-fno-strict-aliasing"],
+    extra_compile_args=["-O3", "-fvisibility=hidden", "-fno-strict-aliasing", "-ffp-contract=off"],
     optional=True,
 )
 setup(ext_modules=[core])

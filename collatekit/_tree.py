@@ -13,6 +13,7 @@ import numpy as np
 from ._backends import cache_by_type, is_array_type
 from ._backends.registry import plain_type
 from ._base.errors import MAX_DEPTH, TOO_DEEP, Attribute, CollateError
+from ._native.patterns import BY_ATTRIBUTE, BY_KEY, BY_POSITION
 
 Kind = Literal["array", "number", "list", "mapping", "named tuple", "dataclass", "tuple", "object"]
 
@@ -56,6 +57,14 @@ def children(record: Any) -> dict[Any, Any]:
     if kind == "dataclass":
         return {field.name: getattr(record, field.name, None) for field in dataclasses.fields(record)}
     return dict(enumerate(record))
+
+
+def access_of(cls: type) -> int | None:
+    """How the core reaches the fields of this container, if it can."""
+    kind = kind_of(cls)
+    if kind == "named tuple" or cls in (tuple, list):
+        return BY_POSITION
+    return {"mapping": BY_KEY, "dataclass": BY_ATTRIBUTE}.get(kind)
 
 
 class Container(NamedTuple):

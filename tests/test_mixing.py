@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import collatekit as ck
+from tests.examples import python
 
 
 def test_mixup_is_the_books_formula(lib):
@@ -68,3 +69,15 @@ def test_an_absent_label_is_not_mixed_in(lib):
     for seed in range(6):
         batch = mix([{"x": lib([1.0]), "y": 2}, {"x": lib([2.0])}], seed=seed)
         np.testing.assert_allclose(lib.host(batch["y"]), [[0, 0, 1], [0, 0, 0]], atol=1e-6)
+
+
+def test_unseeded_draws_differ_after_a_fork():
+    script = """
+import os, collatekit as ck
+draw = lambda: ck.MixUp(1)([([0.0], 0), ([1.0], 1)])[1][2]
+draw()
+child = os.fork()
+os.write(1, f"{draw()} ".encode())
+os.wait() if child else os._exit(0)
+"""
+    assert len(set(python("-c", script).split())) == 2

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import accumulate, pairwise
+from operator import sub
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +21,7 @@ from .standard import Array, Backend
 
 _DEFAULTS = {"i": "int64", "f": "float64", "c": "complex128"}
 _SHORT_ROW = 1 << 15  # bytes; below this a row costs more as a Python step than as a copy
+_FEW_ROWS = 12  # up to here, slices of bytes cost less than one call of NumPy's indexing
 _MOST_FILLERS = 1 << 12
 
 
@@ -98,15 +100,22 @@ class NumPy(Backend):
                 return out
         return self.take(array, runs(starts, sizes))
 
+    def blend(self, array: Array, partners: Ints, share: float) -> Array:
+        mixed = blend_by_core(array, partners, share, None) if self.tuned else None
+        return super().blend(array, partners, share) if mixed is None else mixed
+
     def with_value_at(self, array: Array, index: Ints, value: int) -> Array:
         out = memory.empty(array.shape, array.dtype)
         out[...], out[index] = array, value
         return out
 
     def unstack(self, array: Array, rows: Sequence[int]) -> list[Array]:
-        return [array[row, ...] for row in rows]
+        views = _native.core.rows(array, rows, None, False) if _native.core and self.tuned else None
+        return views or [array[row, ...] for row in rows]
 
     def unpad(self, array: Array, rows: Sequence[int], lengths: list[int], left: bool) -> list[Array]:
+        if _native.core and self.tuned and (views := _native.core.rows(array, rows, lengths, left)):
+            return views
         if left:
             width = array.shape[1]
             return [array[row, width - lengths[row] :] for row in rows]
@@ -153,13 +162,12 @@ class NumPy(Backend):
     def pad(self, parts: Sequence[Array], layout: Layout) -> Array:
         if not self.tuned:
             return super().pad(parts, layout)
-        block, dtype = layout.block, layout.fill.dtype
-        if layout.axes == (0,) and len(parts) == block[0] and _has_short_rows(layout):
+        if layout.axes == (0,) and len(parts) == len(layout.lengths) and _has_short_rows(layout):
             try:
                 return _join_with_filler(parts, layout)
             except TypeError:  # a strided view has no plain bytes
                 pass
-        return write_padded(memory.empty(block, dtype), parts, layout, layout.fill)
+        return write_padded(memory.empty(layout.block, layout.fill.dtype), parts, layout, layout.fill)
 
     def spread(self, flat: Array, layout: Layout) -> Array:
         if not self.tuned:
@@ -185,6 +193,9 @@ class NumPy(Backend):
         width = widths[-1]
         # Every row of a mask is a window onto one run of True and one of False.
         both = bytes(width) + b"\1" * width if left else b"\1" * width + bytes(width)
+        if lengths.size <= _FEW_ROWS and len(widths) == 1:
+            starts = lengths.ravel().tolist() if left else [width - size for size in lengths.ravel().tolist()]
+            return np.ndarray((len(starts), width), bool, bytearray().join([both[at : at + width] for at in starts]))
         windows = np.ndarray((width + 1, width), bool, both, 0, (1, 1))
         sizes = lengths[:, -1]
         if len(widths) > 1:
@@ -192,10 +203,24 @@ class NumPy(Backend):
         return windows[sizes if left else width - sizes]
 
 
+def blend_by_core(array: Array, partners: Ints, share: float, count_threads: Callable[[], int] | None) -> Array | None:
+    if not _native.core:
+        return None
+    out = memory.empty(array.shape, array.dtype)
+    return out if _native.core.blend(array, partners, share, out, count_threads) else None
+
+
 def write_padded(out: Array, parts: Sequence[Array], layout: Layout, fill: Array) -> Array:
     """Pad into `out` sample by sample. It needs only slice assignment, so it serves tensors too."""
-    at_once = math.prod(layout.shape) * out.itemsize < _SHORT_ROW
-    for row in [...] if at_once else set(range(len(out))).difference(layout.rows):
+    if math.prod(layout.shape) * out.itemsize < _SHORT_ROW:  # then all is filled first, by one call
+        out[...] = fill
+        for row, part in zip(layout.rows, parts, strict=True):
+            if layout.left:
+                out[(row, *map(slice, map(sub, layout.shape, part.shape), layout.shape))] = part
+            else:
+                out[(row, *map(slice, part.shape))] = part
+        return out
+    for row in set(range(len(out))).difference(layout.rows):
         out[row] = fill
     for row, part in zip(layout.rows, parts, strict=True):
         target, shape = out[row, ...], part.shape
@@ -203,8 +228,7 @@ def write_padded(out: Array, parts: Sequence[Array], layout: Layout, fill: Array
             edge = layout.shape[axis] - shape[axis] if layout.left else shape[axis]
             before = (slice(None),) * axis
             low, high = (*before, slice(edge)), (*before, slice(edge, None))
-            if not at_once:
-                target[low if layout.left else high] = fill
+            target[low if layout.left else high] = fill
             target = target[high if layout.left else low]
         target[...] = part
     return out
@@ -223,12 +247,13 @@ def _has_short_rows(layout: Layout) -> bool:
 
 def _join_with_filler(rows: Sequence[Any], layout: Layout) -> Array:
     """Short rows as one join of their bytes with slices of a filler."""
-    width, left, cell = layout.shape[0], layout.left, math.prod(layout.shape[1:])
-    fillers = _fillers(layout.fill.tobytes() * cell, 1 << width.bit_length())
+    lengths, _, shape, _, left, _, fill = layout
+    width = shape[0]
+    fillers = _fillers(fill.tobytes() * math.prod(shape[1:]), 1 << width.bit_length())
     pieces: list[Any] = [None] * (2 * len(rows))
     pieces[left::2] = rows
-    pieces[not left :: 2] = fillers.take(width - layout.lengths[:, 0]).tolist()
-    return np.ndarray((len(rows), *layout.shape), layout.fill.dtype, bytearray().join(pieces))
+    pieces[not left :: 2] = fillers.take(width - lengths.ravel()).tolist()
+    return np.ndarray((len(rows), *shape), fill.dtype, bytearray().join(pieces))
 
 
 HOST = NumPy("numpy", np, "cpu")

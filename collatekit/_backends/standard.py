@@ -268,6 +268,14 @@ class Backend:
         """These stretches of axis 0, one after another."""
         return self.take(array, self.integers(runs(starts, sizes)))
 
+    def blend(self, array: Array, partners: Ints, share: float) -> Array:
+        """`share` of each row of floats, and the rest from its partner."""
+        with self.scope():
+            mixed = self.take(array, self.integers(partners))
+            mixed *= 1 - share
+            mixed += share * array
+            return mixed
+
     def with_value_at(self, array: Array, index: Ints, value: int) -> Array:
         """A copy of an array with one axis, with this value at these places."""
         chosen = np.zeros(array.shape, bool)

@@ -16,10 +16,10 @@ import torch
 from .. import _native
 from .._base.dtypes import SMALL_FLOATS
 from .._base.errors import CollateError
-from .._base.offsets import Shape
+from .._base.offsets import Ints, Shape
 from . import forks, kernel, memory, torch_kernel
 from .layout import Layout
-from .numpy import HOST, write_padded
+from .numpy import HOST, blend_by_core, write_padded
 from .standard import Array, Backend, Written
 from .torch_modes import runs_eagerly, values_under_transform
 
@@ -173,6 +173,11 @@ class Torch(Backend):
         if array.dtype in _FEW_OPERATIONS and not array.requires_grad:
             return array.view(_SIGNED[array.itemsize]).index_select(axis, index).view(array.dtype)
         return array.index_select(axis, index)
+
+    def blend(self, array: Array, partners: Ints, share: float) -> Array:
+        view = self.host_view(array)
+        mixed = None if view is None else blend_by_core(view, partners, share, self.count_threads)
+        return super().blend(array, partners, share) if mixed is None else torch.from_numpy(mixed)
 
     def unstack(self, array: Array, rows: Sequence[int]) -> list[Array]:
         if array.requires_grad or len(rows) < array.shape[0]:  # autograd lets nobody write to one of several views

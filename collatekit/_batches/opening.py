@@ -38,7 +38,9 @@ def open_batch(
         except CollateError as error:
             locate(error, leaf.path)
             raise
-    return BatchView(root, opening.leaves, count, count, row_mask, None if row_mask is None else batch[row_mask])
+    by_shapes = any(rule.added_keys("") and not rule.names_keys_after_field for rule in settings.implicit)
+    mask = None if row_mask is None else batch[row_mask]
+    return BatchView(root, opening.leaves, count, count, row_mask, mask, not (by_shapes or settings.transpose))
 
 
 def _no_sibling(key: Any) -> FieldView:

@@ -22,6 +22,7 @@ class BatchView:
     sample_count: int  # what `root` calls samples, filler rows included
     row_mask: str | None = None  # the key that tells the filler rows
     row_mask_value: Any = None
+    goes_by_structure: bool = False  # whether keys, types and numbers of axes were all that decided how it was opened
 
     @property
     def sample_rows(self) -> Sequence[int]:

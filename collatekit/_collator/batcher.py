@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from .._backends import normalize_destination
 from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
 from .._base.options import flag, integer
 from .._base.value import Value
+from .._batches.compiled import CompiledViews
 from .._batches.parts import choose_groups, listed, place
 from .._batches.view import BatchView
 from .._columns.destination import require_affordable
@@ -23,11 +24,13 @@ class Batcher(Value):
     backend: Any = None
     device: Any = None
     rows: int | None = None
+    _views: ClassVar[CompiledViews]
 
     def __post_init__(self) -> None:
         self._check_flags()
         backend, device = normalize_destination(self.backend, self.device)
         self._set(backend=backend, device=device, rows=None if self.rows is None else integer("rows", self.rows, 1))
+        self._set(_views=CompiledViews())
         require_affordable(8 * (self.rows or 0))  # even a batch with no data has a length for each row
 
     def _collate(self, samples: Any) -> Any:
@@ -54,7 +57,12 @@ class Batcher(Value):
             like: For model outputs in the batch, the field that each is laid out like, to be trimmed with it:
                 `{"logits": "input_ids"}`. An output that is wider loses only the left padding.
         """
-        return self._open(batch, _checked(like)).unbatch()
+        samples = self._views.unbatch(batch, _checked(like))
+        if samples is None:
+            view = self._open(batch, like)
+            samples = view.unbatch()
+            self._views.offer(view, batch, like)
+        return samples
 
     @uncompiled
     def split(

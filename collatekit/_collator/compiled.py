@@ -13,10 +13,10 @@ from .._base.errors import CollateError, Path, locate
 from .._base.memo import Memo
 from .._columns.destination import Destination
 from .._columns.field import Field
-from .._native.patterns import BY_ATTRIBUTE, BY_KEY, BY_POSITION, LeafPattern, Pattern, RecordPattern
+from .._native.patterns import BY_KEY, LeafPattern, Pattern, RecordPattern
 from .._rules import Rule
 from .._rules.protocol import CompiledStep
-from .._tree import children, kind_of
+from .._tree import access_of, children, kind_of
 from .plan import Plan
 from .walk import NO_MASK, Leaf, Structure, Walk
 
@@ -124,16 +124,8 @@ def compile_plan(
 def _pattern(node: Structure, walk: Walk, rules: dict[int, Rule], checks: list[Any]) -> Pattern:
     if isinstance(node, Leaf):
         return _leaf_pattern(node, walk, rules[node.number], checks)
-    kind = node.cls and kind_of(node.cls)
-    if node.cls is None or (kind != "mapping" and node.seen < len(node.keys)):
-        raise _Unfit
-    if kind == "mapping":
-        access = BY_KEY
-    elif kind == "dataclass":
-        access = BY_ATTRIBUTE
-    elif kind == "named tuple" or node.cls in (tuple, list):
-        access = BY_POSITION
-    else:
+    access = None if node.cls is None else access_of(node.cls)
+    if node.cls is None or access is None or (access != BY_KEY and node.seen < len(node.keys)):
         raise _Unfit
     patterns = tuple(_pattern(child, walk, rules, checks) for child in node.children)
     return RecordPattern(access, node.cls, opener_of(node.cls), node.keys, node.seen, patterns)

@@ -27,6 +27,7 @@ class Field:
     """One value for each sample, None where it is absent. `rows` says where the `present` ones stand."""
 
     __slots__ = (
+        "_dtypes",
         "_table",
         "destination",
         "numbers",
@@ -54,6 +55,7 @@ class Field:
         self.row_count = row_count or len(values)  # of the batch, filler rows included
         self.numbers: Any = None  # its Python numbers, if they were read to find its rule
         self._table: Table | None = _UNREAD
+        self._dtypes: set[Any] | None = None
         self.rows: Sequence[int] = range(len(values))
         self.types = set(map(type, values))
         if NoneType in self.types:
@@ -69,6 +71,12 @@ class Field:
                 core.read(self.values, self.destination.copy_limit, True, False) if core and HOST.tuned else None
             )
         return self._table
+
+    def dtypes(self) -> set[Any]:
+        """Those of its values, which must be arrays."""
+        if self._dtypes is None:
+            self._dtypes = {value.dtype for value in self.present}
+        return self._dtypes
 
     def only_type(self) -> type | None:
         """The type of every sample's value, if they all have one, and the same."""

@@ -14,12 +14,16 @@ class Table:
     ndim: int
     kind: int  # those three as one number
     absent: int  # how many samples are None
+    values: Any  # what it was read from
 
     def headers(self) -> Ints:
         """For each sample: 0 if it is absent, then its address, its shape, and its strides in bytes."""
 
     def lengths(self) -> Ints | None:
         """Each sample's size on axis 0. None if there is no such axis, or if the samples differ on another."""
+
+    def mask_lengths(self, left: bool, /) -> list[int] | None:
+        """Of a table of one mask: the ones in each row. None unless they lie at one end, and the rest is zeros."""
 
     def within(self, low: float, high: float) -> bool:
         """Whether all integers lie strictly between the bounds, or all finite floats below `high` in magnitude."""
@@ -67,6 +71,12 @@ def read(values: Sequence[Any], most_bytes: int, tuples: bool, any_device: bool,
 
 def view(cells: np.ndarray[Any, Any], lengths: Ints, /) -> Table | None:
     """The table of sequences that lie one after another on axis 0."""
+
+def rows(array: Any, rows: Sequence[int], lengths: Sequence[int] | None, left: bool, /) -> list[Any] | None:
+    """Views of these entries of a NumPy array. `lengths` has, for every entry, what it keeps of the next axis."""
+
+def blend(array: Any, partners: Ints, share: float, out: Any, count_threads: Callable[[], int] | None, /) -> bool:
+    """Fill `out` with `share` of each row and the rest from its partner. False to decline."""
 
 def take_runs(cells: np.ndarray[Any, Any], starts: Ints, sizes: Ints, out: np.ndarray[Any, Any], /) -> bool:
     """Fill `out` with these stretches of axis 0, one after another. False to decline."""

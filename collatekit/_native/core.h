@@ -148,6 +148,12 @@ void write_box(const Copy *copy, char *target, const char *source, Axis *axes, i
 bool values_within(const Table *table, double low, double high);
 Status take_runs(PyArrayObject *cells, PyArrayObject *starts, PyArrayObject *sizes, PyArrayObject *out);
 
+// rows.c
+
+Status mask_lengths(const Table *table, bool left, PyObject **lengths);
+Status view_rows(PyArrayObject *array, PyObject *rows, PyObject *lengths, bool left, PyObject **views);
+Status blend_rows(PyArrayObject *array, PyObject *partners, double share, PyArrayObject *out, PyObject *count_threads);
+
 // threads.c
 
 typedef void Task(const void *context, int64_t first, int64_t stop);

@@ -59,6 +59,28 @@ static PyObject *core_take_runs(PyObject *module, PyObject *arguments) {
   return PyBool_FromLong(take_runs(cells, starts, sizes, out) == DONE);
 }
 
+static PyObject *core_rows(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
+  if (count != 4) return PyErr_Format(PyExc_TypeError, "expected an array, rows, lengths and left");
+  if (!PyArray_CheckExact(arguments[0])) Py_RETURN_NONE;
+  PyObject *rows = PySequence_Tuple(arguments[1]), *lengths = NULL, *views = NULL;
+  Status status = rows && (arguments[2] == Py_None || (lengths = PySequence_Tuple(arguments[2]))) ? DONE : FAILED;
+  if (status == DONE) status = view_rows((PyArrayObject *)arguments[0], rows, lengths, arguments[3] == Py_True, &views);
+  Py_XDECREF(rows);
+  Py_XDECREF(lengths);
+  return answer(status, views);
+}
+
+static PyObject *core_blend(PyObject *module, PyObject *arguments) {
+  PyArrayObject *array, *out;
+  PyObject *partners, *count_threads;
+  double share;
+  if (!PyArg_ParseTuple(arguments, "O!OdO!O", &PyArray_Type, &array, &partners, &share, &PyArray_Type, &out,
+                        &count_threads))
+    return NULL;
+  Status status = blend_rows(array, partners, share, out, count_threads);
+  return status == FAILED ? NULL : PyBool_FromLong(status == DONE);
+}
+
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
     .m_name = "collatekit._native._core",
@@ -67,6 +89,8 @@ static PyModuleDef definition = {
         (PyMethodDef[]){
             {"read", (PyCFunction)(void (*)(void))core_read, METH_FASTCALL},
             {"match", (PyCFunction)(void (*)(void))core_match, METH_FASTCALL},
+            {"rows", (PyCFunction)(void (*)(void))core_rows, METH_FASTCALL},
+            {"blend", core_blend, METH_VARARGS},
             {"view", core_view, METH_VARARGS},
             {"take_runs", core_take_runs, METH_VARARGS},
             {"use_torch", use_torch, METH_VARARGS},

@@ -234,6 +234,12 @@ static PyObject *table_within(Table *table, PyObject *arguments) {
   return PyBool_FromLong(values_within(table, low, high));
 }
 
+static PyObject *table_mask_lengths(Table *table, PyObject *left) {
+  PyObject *lengths = NULL;
+  return mask_lengths(table, left == Py_True, &lengths) == DECLINED ? Py_NewRef(Py_None) : lengths;
+}
+
+static PyObject *get_values(Table *table, void *unused) { return Py_NewRef(table->owner); }
 static PyObject *get_kind(Table *table, void *unused) { return PyLong_FromLong(kind_of(table)); }
 static PyObject *get_library(Table *table, void *unused) { return Py_NewRef(library_names[table->library]); }
 static PyObject *get_dtype(Table *table, void *unused) { return Py_NewRef(dtype_names[table->dtype]); }
@@ -250,11 +256,13 @@ PyTypeObject TableType = {
         (PyMethodDef[]){
             {"headers", (PyCFunction)table_headers, METH_NOARGS},
             {"lengths", (PyCFunction)table_lengths, METH_NOARGS},
+            {"mask_lengths", (PyCFunction)table_mask_lengths, METH_O},
             {"within", (PyCFunction)table_within, METH_VARARGS},
             {NULL},
         },
     .tp_getset =
         (PyGetSetDef[]){
+            {"values", (getter)get_values},
             {"kind", (getter)get_kind},
             {"library", (getter)get_library},
             {"dtype", (getter)get_dtype},

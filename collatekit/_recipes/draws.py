@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import os
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +16,16 @@ from .._backends.compiler import uncompiled
 from .._base.options import integer
 from .._base.value import Value
 from .._workers.handover import hand_over, worker_info
+
+
+@cache
+def _unseeded() -> np.random.Generator:
+    """One for each process, since making it costs as much as a small batch. It has a lock for threads."""
+    return np.random.default_rng()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_unseeded.cache_clear)
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -38,7 +50,8 @@ class Random(Value):
     def __call__(self, samples: Iterable[Any], *, seed: int | None = None) -> Any:
         """The batch of these samples. With `seed`, the call is pure: it neither reads nor changes any state."""
         entropy = self._next_entropy() if seed is None else [0, integer("seed", seed, 0)]
-        return hand_over(partial(self._draw, rng=np.random.default_rng(entropy)), samples)
+        rng = _unseeded() if entropy is None else np.random.default_rng(entropy)
+        return hand_over(partial(self._draw, rng=rng), samples)
 
     def _next_entropy(self) -> list[int] | None:
         if self.seed is None:

@@ -58,15 +58,15 @@ class _Mix(Random):
     def _mixed(
         self, source: BatchArray, order: Ints, extents: Extents, lam: float, rng: np.random.Generator
     ) -> tuple[Array, Floats]:
-        """The mixed input on `source.work`, and the share of each row that is still its own."""
+        """The mixed input on `source.compute`, and the share of each row that is still its own."""
         raise NotImplementedError
 
     def _draw(self, samples: Any, rng: np.random.Generator) -> Any:
         collator = self.collator or self._default_collator
         batch = collator(samples)
-        fields = dict(children(batch)) if isinstance(batch, Mapping | tuple | list) else {}
+        fields = dict(children(batch)) if isinstance(batch, (tuple, list, Mapping)) else {}
         keys = self.keys or (list(fields) if len(fields) == 2 and not isinstance(batch, Mapping) else ())
-        if not keys or not all(key in fields for key in keys):
+        if not keys or keys[0] not in fields or keys[1] not in fields:
             raise CollateError(
                 f"expected samples that are pairs, or mappings with keys=(input, label); the fields are {list(fields)}."
             )
@@ -105,14 +105,10 @@ class _Mix(Random):
         elif kind in "iub" and len(source.shape) == 1:
             if compute.has_values:
                 found = source.host()
-                for row, label in enumerate(found.tolist()):
-                    if not 0 <= label < self.num_classes and live[row]:
-                        raise CollateError(
-                            f"class {found[row]}, but num_classes is {self.num_classes}.\nClasses count from 0.",
-                            sample=row,
-                        )
-                if not compute.accelerator and dtype in ("float32", "float64"):  # NumPy's small steps are the quickest
-                    compute, labels = HOST, found
+                _require_classes(found, self.num_classes, live)
+                if not compute.accelerator and dtype in ("float32", "float64") and live.all():
+                    soft = _mixed_classes(found, order, kept.astype(dtype), (1 - kept).astype(dtype), self.num_classes)
+                    return source.replace(compute.from_host(soft), dtype)
             with compute.scope():
                 classes = compute.astype(labels, output.default_dtype("i"))
                 soft = compute.astype(classes[:, None] == compute.arange(self.num_classes), dtype)
@@ -124,7 +120,22 @@ class _Mix(Random):
         own, other = (compute.adopt(HOST.astype((w * live)[:, None], dtype), HOST, dtype) for w in (kept, 1 - kept))
         with compute.scope():
             mixed = own * soft + other * compute.take(soft, compute.integers(order))
-        return source.replace(source.compute.adopt(mixed, compute, dtype), dtype)
+        return source.replace(mixed, dtype)
+
+
+def _require_classes(labels: Array, count: int, live: Array) -> None:
+    for row, label in enumerate(labels.tolist()):
+        if not 0 <= label < count and live[row]:
+            raise CollateError(f"class {labels[row]}, but num_classes is {count}.\nClasses count from 0.", sample=row)
+
+
+def _mixed_classes(labels: Array, order: Ints, own: Array, other: Array, count: int) -> Array:
+    """On the host, two writes for each row cost less than arithmetic on whole one-hot vectors."""
+    soft = np.zeros(len(order) * count, own.dtype)
+    starts, classes = np.arange(0, soft.size, count), labels.astype(np.int64)
+    soft[starts + classes] = own
+    soft[starts + classes[order]] += other
+    return soft.reshape(len(order), count)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -154,10 +165,7 @@ class MixUp(_Mix):
             )
         compute, own = source.compute, source.array
         with compute.scope():
-            mixed = source.select(order)  # a copy
-            mixed *= 1 - lam
-            mixed += lam * own
-            mixed = compute.astype(mixed, source.dtype)
+            mixed = compute.astype(compute.blend(own, order, lam), source.dtype)
             shared, share = extents.overlap(order, {}, compute)
             return mixed if shared is None else compute.xp.where(shared, mixed, own), 1 - (1 - lam) * share
 

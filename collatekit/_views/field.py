@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._arrays.batch_array import ALL, BatchArray
 from .._backends import Array
@@ -12,6 +12,13 @@ from .._base.errors import CollateError
 from .._tree import is_array
 
 Taken = tuple[Any, dict[str, Any]]  # a field's value, and the arrays that its rule added, by role
+
+
+class RowCut(NamedTuple):
+    """Says that a sample is a field's entry on axis 0, less any padding at one end of the next axis."""
+
+    left: bool = False
+    leader: FieldView | None = None  # whose lengths it has
 
 
 class FieldView:
@@ -36,6 +43,10 @@ class FieldView:
     def take(self, rows: Sequence[int], trim: bool) -> Taken:
         """The field of a batch of these rows."""
         return self.value, {}
+
+    def row_cut(self) -> RowCut | None:
+        """None unless that is all there is to cutting this field, in any batch of the same structure."""
+        return None
 
     def valid_mask(self) -> Array:
         """A bool array on the host, rows first, that is False on padding. None if nothing tells."""
@@ -62,6 +73,9 @@ class ListView(FieldView):
         if isinstance(self.value, list | tuple):
             return (list if isinstance(self.value, list) else tuple)(self.samples(rows)), {}
         return self.value[list(rows)], {}
+
+    def row_cut(self) -> RowCut | None:
+        return RowCut()
 
 
 class NestedView(ListView):
@@ -102,6 +116,9 @@ class StackedView(FieldView):
     def take(self, rows: Sequence[int], trim: bool) -> Taken:
         extras = {role: array.deliver(array.select(rows)) for role, array in self.extras.items()}
         return self.values.deliver(self.values.select(rows, self.axis)), extras
+
+    def row_cut(self) -> RowCut | None:
+        return None if self.axis or self.extras else RowCut()
 
     def valid_mask(self) -> Array:
         return self.extras["mask"].host() != 0 if "mask" in self.extras else None

@@ -13,7 +13,7 @@ from .._arrays.width import PadSpec
 from .._backends import HOST, Array
 from .._base.errors import CollateError
 from .._base.offsets import Ints, Shape
-from .field import FieldView, Taken, row_extras
+from .field import FieldView, RowCut, Taken, row_extras
 
 
 class PaddedView(FieldView):
@@ -134,6 +134,11 @@ class PaddedView(FieldView):
         holed = {at: row for at, row in enumerate(rows) if ones_in_row[row] != expected[row]}
         pieces = self._cut(mask, tuple(range(len(self.axes))), list(holed.values()), True)
         return dict(zip(holed, pieces, strict=True))
+
+    def row_cut(self) -> RowCut | None:
+        if self.axes != (0,) or not self.batch_first or self.nested or self.known_lengths is not None:
+            return None
+        return None if self.leader and (self.extras or self.overhang) else RowCut(self.spec.left, self.leader)
 
     def valid_mask(self) -> Array:
         if "mask" in self.extras:

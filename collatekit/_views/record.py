@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from .._base.errors import CollateError, Path, locate, located
-from .._tree import DICT, children, container_of
+from .._tree import DICT, Container, children, container_of
 from .field import FieldView, Taken
 
 
@@ -43,6 +43,17 @@ class RecordView(FieldView):
             fields[key], extras = take_member(member, rows, trim)
             fields.update(extras)
         return self.container.build({key: fields[key] for key in self.keys}), {}
+
+
+def records_of(container: Container, keys: Sequence[Any], columns: Sequence[Any], count: int) -> list[Any]:
+    """A container for each sample, from each key's values in all of them."""
+    if container is not DICT:
+        return list(map(container.builder(keys), zip(*columns, strict=True) if columns else [()] * count))
+    samples: list[dict[Any, Any]] = [{} for _ in range(count)]
+    for at, key in enumerate(keys):
+        for sample, value in zip(samples, columns[at]):  # noqa: B905  The keyword would cost as much as the rest.
+            sample[key] = value
+    return samples
 
 
 def take_member(member: Member, rows: Sequence[int], trim: bool) -> tuple[Any, dict[Any, Any]]:

@@ -149,11 +149,11 @@ def test_no_reference_leaks_over_a_million_calls(backends, request):
     ]
     batches = [[good, good | change] for change in changes]
     watched = [row, items, items[0], number, good, good["m"], row.dtype, *batches]
-    if "torch" in backends:
-        tensor = __import__("torch").ones(2)
-        watched.append(tensor)
+    last = __import__("torch").ones(2) if "torch" in backends else row
     collator(batches[0]), collator(batches[0])
-    compiled = collator._planner._compiled
+    compiled, floats = collator._planner._compiled, np.ones((3, 2))
+    mask = core.read([np.array([[1, 0], [1, 1], [0, 1]])], 1 << 20, False, False)
+    watched += [floats, last]
 
     def run(rounds):
         for at in range(rounds):
@@ -161,6 +161,8 @@ def test_no_reference_leaks_over_a_million_calls(backends, request):
                 with contextlib.suppress(KeyError):
                     compiled.collate(samples)
             core.read(watched[-1:], 1 << 20, True, False), core.read([row, items], 99, True, False), core.view(row, row)
+            core.rows(floats, [0, 2], [1, 0, 2], True), core.rows(floats, [0, 3], None, False), mask.mask_lengths(True)
+            core.blend(floats, row, 0.5, floats.copy(), None)
             if at % 100 == 0:
                 (
                     outcome(collator, batches[at % len(batches)]),

@@ -1,6 +1,7 @@
 """The compiled core changes no result and no error, and it does serve the everyday calls."""
 
 import collections
+import contextlib
 import dataclasses
 import importlib
 import random
@@ -142,3 +143,61 @@ def test_recipes_read_and_write_by_the_core(backends, monkeypatch, recipe):
     for form in forms(backends):
         batch = recipe([dict.fromkeys(keys, form(np.arange(2, length, dtype=np.int32))) for length in (5, 4)])
         assert 0 not in batch["input_ids"].shape
+
+
+def spoiled(rng, batch):
+    """The batch with one thing changed, as a user's code might leave it."""
+    if type(batch) is not dict or not batch:
+        return batch
+    key = rng.choice(list(batch))
+    value, change = batch[key], rng.choice(["none", "rows", "width", "flip", "more", "float", "key", "strided"])
+    if change == "key":
+        return {name: each for name, each in batch.items() if name != key}
+    if not hasattr(value, "ndim") or not value.ndim or not hasattr(value, "__setitem__") or "jax" in str(type(value)):
+        return batch
+    if change == "flip" and 0 not in value.shape:
+        value, place = value[list(range(len(value)))], tuple(map(rng.randrange, value.shape))
+        value[place] = rng.choice([0, 1, 2, 9])
+    changed = {"rows": lambda: value[1:], "width": lambda: value[..., 1:], "more": lambda: value[..., None]}
+    changed |= {
+        "float": lambda: value * 1.0,
+        "strided": lambda: value[..., None].swapaxes(0, -1).swapaxes(0, -1)[..., 0],
+    }
+    return batch | {key: changed[change]() if change in changed else value}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_drawn_calls_unbatch_alike(backends, monkeypatch, request):
+    """A collator that has read a batch like this one gives what Python alone does, also for a damaged batch."""
+    for seed in range(2 * request.config.getoption("cases")):
+        call, rng, batches = Call(seed, backends), random.Random(seed), []
+        with contextlib.suppress(Exception):
+            collator = call.make(ck)
+            for _ in range(3):
+                batch = collator(call.batch(None), **call.call_options)
+                batches += [batch, spoiled(rng, batch), spoiled(rng, batch)]
+        if batches and hasattr(collator, "unbatch"):
+            found, expected = both_ways(monkeypatch, lambda c=collator, b=batches: [outcome(c.unbatch, it) for it in b])
+            assert found == expected, seed
+
+
+def test_everyday_batches_are_opened_once(backends, monkeypatch):
+    rules = {"x": ck.Pad(mask=True, side="left"), "y": ck.Pad(like="x"), "in": (ck.Pad(lengths=True), None)}
+    for backend in set(backends) - {"jax"}:
+        collator = ck.Collator(rules, backend=backend, rows=3)
+        batch = collator([{"x": row, "y": row, "in": (row, 1), "name": "a"} for row in ([1, 2], [3])])
+        batch["out"] = batch["x"] + 1
+        expected = outcome(collator.unbatch, batch, like={"out": "x"})
+        with monkeypatch.context() as patch:
+            patch.setattr(ck.Collator, "_open", None)
+            assert outcome(collator.unbatch, batch, like={"out": "x"}) == expected and expected[0] == "list"
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("size", [7, 300_000])
+def test_a_blend_is_rounded_alike(lib, monkeypatch, dtype, size):
+    if dtype == "float16" and lib.name == "array_api_strict":
+        dtype = "float32"
+    samples = [(lib(np.random.default_rng(at).random(size), dtype), at) for at in range(5)]
+    found, expected = both_ways(monkeypatch, lambda: lib.host(ck.MixUp(1)(samples, seed=1)[0]).tobytes())
+    assert found == expected
