@@ -84,11 +84,12 @@ def concat(arrays: Iterable[Any], *, axis: int = 0) -> Ragged:
 _paddings: Memo[Padding] = Memo()
 
 
-def _padding(fill: Any, *options: Any) -> Padding:
-    """`options` are those of `normalize_spec`. Plain ones are checked only once."""
-    key = plain_key((fill, *options))
+def _padding(*arguments: Any) -> Padding:
+    """The fill, and then the options of `normalize_spec`. Plain ones are checked only once."""
+    key = plain_key(arguments)
     if padding := _paddings.get(key):
         return padding
+    fill, *options = arguments
     spec = normalize_spec(*options)
     if not is_array(fill) or library_of(fill) is HOST:  # another library's array may carry a gradient
         fill = normalize_fill(fill)
@@ -126,7 +127,7 @@ def pad(
         max_bytes: A larger batch is refused before it is allocated.
     """
     padding = _padding(fill, axis, side, length, max_length, multiple_of, buckets, truncate, batch_first)
-    field = field_of(arrays, integer("max_bytes", max_bytes, 0))
+    field = field_of(arrays, max_bytes if max_bytes is MAX_BYTES else integer("max_bytes", max_bytes, 0))
     padded = None if _native.core else pad_plain(field, padding)
     return Padded._make(padded or padding.write(read(field, None, None, kind_of_fill(padding.fill))))
 

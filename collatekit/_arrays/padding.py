@@ -12,6 +12,7 @@ import numpy as np
 from .._backends import Array, Backend, Layout, Written
 from .._base.dtypes import info
 from .._base.errors import CollateError, require_axes
+from .._base.memo import Memo
 from .._base.offsets import Ints, Shape, offsets_of, runs
 from .._columns.column import Column
 from .._columns.field import Field
@@ -46,6 +47,9 @@ class Padding(Arrangement):
         self.batch_axis = 0 if batch_first else 1
         self.mask_dtype = mask_dtype
         self.leader_name = leader_name
+        on_first_axis = spec.axes == (0,) and not spec.several and batch_first
+        self.is_plain = on_first_axis and type(fill) in (int, float) and mask_dtype == "bool"
+        self.fills: Memo[Array] = Memo()  # the scalar fill in each dtype that it has met
 
     def request(self, column: Column, ndim: int) -> Request | None:
         spec, axes = self.spec, axes_from_zero(self.spec.axes, ndim)
@@ -164,9 +168,9 @@ def _deliver_mask(output: Backend, mask: Array, shape: Shape, dtype: str) -> Arr
 
 def _cropped(column: Column, axes: Shape, full: Ints, kept: Ints, end: Side | None) -> Column:
     """With the samples that are too long cut to their kept lengths."""
-    rows = list(column.rows)
-    full, kept = full[rows], kept[rows]
-    starts = full - kept if end == "left" else np.zeros_like(kept)
+    if len(column.rows) < len(full):
+        full, kept = full[list(column.rows)], kept[list(column.rows)]
+    starts = full - kept if end == "left" else kept * 0
     compute, shapes = column.compute, list(column.shapes)
     if column.parts is None and axes == (0,):
         inner = tuple(shapes[0][1:])
@@ -175,11 +179,11 @@ def _cropped(column: Column, axes: Shape, full: Ints, kept: Ints, end: Side | No
         cells = compute.take(compute.reshape(column.flat, (int(offsets[-1]), math.prod(inner))), index)
         shapes = [(size, *inner) for size in kept[:, 0].tolist()]
         return column.replace(flat=compute.reshape(cells, (math.prod(cells.shape),)), shapes=shapes)
-    parts = list(column.as_parts())
-    for at in np.flatnonzero((kept != full).any(axis=1)).tolist():
-        window = [slice(None)] * (axes[-1] + 1)
-        for axis, start, size in zip(axes, starts[at].tolist(), kept[at].tolist(), strict=True):
-            window[axis] = slice(start, start + size)
+    parts, window = list(column.as_parts()), [slice(None)] * (axes[-1] + 1)
+    cut = np.flatnonzero((kept != full).any(axis=1))
+    for at, firsts, stops in zip(cut.tolist(), starts[cut].tolist(), (starts + kept)[cut].tolist(), strict=True):
+        for place, axis in enumerate(axes):
+            window[axis] = slice(firsts[place], stops[place])
         parts[at] = compute.slice(parts[at], tuple(window))
         shapes[at] = parts[at].shape
     return column.replace(parts=parts, flat=None, shapes=shapes)

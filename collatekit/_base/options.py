@@ -11,6 +11,8 @@ from .errors import CollateError
 
 def integer(name: str, value: Any, least: int | None = None, most: int | None = None) -> int:
     """An option as an int. Bools are refused: `length=True` is a slip for `lengths=True`."""
+    if type(value) is int and value >= (least or 0) and most is None:
+        return value
     try:
         number = operator.index(value)
     except TypeError:

@@ -76,16 +76,17 @@ def plain_key(value: Any, depth: int = 0) -> object:
     items: Sequence[Any]
     if depth > 4:
         return None
-    if type(value) is dict:
-        items = [*value, *value.values()]
-    elif type(value) in (tuple, list):
+    if type(value) is tuple or type(value) is list:
         items = value
+    elif type(value) is dict:
+        items = [*value, *value.values()]
     elif isinstance(value, Value):
         items = list(vars(value).values())
     else:
         return None
-    if set(map(type, items)) <= _PLAIN:
-        return type(value), repr(items)
+    types = tuple(map(type, items))
+    if _PLAIN.issuperset(types):
+        return type(value), types, repr(items) if float in types else tuple(items)  # 0.0 equals -0.0
     keys = tuple([plain_key(item, depth + 1) for item in items])
     return None if None in keys else (type(value), keys)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays.without_core import COMMON_DTYPES
 from .._base.errors import CollateError
 from .._columns.field import Field
 from .._columns.gathering import refuse_unfaithful
@@ -29,7 +30,7 @@ def classify(settings: Settings, field: Field) -> Rule | None:
         return STACK
     if types == _TEXT and field.present is field.values:
         return KEEP
-    if types == _NDARRAY and settings.default is None and not _has_text(field):
+    if types == _NDARRAY and settings.default is None and field.dtypes() <= COMMON_DTYPES.keys():
         return STACK
     refuse_unfaithful(field)
     kinds = set(map(kind_of, types))
@@ -79,7 +80,7 @@ def _scanned(field: Field) -> Numbers | None:
 def _has_text(field: Field) -> bool:
     if not any([issubclass(cls, (np.ndarray, np.generic)) for cls in field.types]):
         return False
-    dtypes = {value.dtype for value in field.present} if len(field.types) == 1 else None
+    dtypes = field.dtypes() if len(field.types) == 1 else None
     return any([dtype.kind in "OSUT" for dtype in dtypes]) if dtypes else not all(map(is_array, field.present))
 
 

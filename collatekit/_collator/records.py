@@ -41,11 +41,14 @@ def common_container(field: Field, rule: Any) -> Container:
 
 
 def open_records(field: Field) -> tuple[ValuesByKey, Lacking]:
-    records = field.present if field.types == {dict} else list(map(children, field.present))
+    cls = field.only_type()
+    if cls is not dict and cls is not None and kind_of(cls) == "named tuple":
+        return dict(zip(field.values[0]._fields, zip(*field.values, strict=True), strict=True)), {}
+    records = field.present if cls is dict else list(map(children, field.present))
     keys = list(records[0]) if records else []
     if len(records) == len(field.values) and len(set(map(len, records))) == 1:
         try:
-            if len(keys) > 1:
+            if len(keys) > 3:  # then one pass over the samples is the quicker
                 return dict(zip(keys, zip(*map(itemgetter(*keys), records), strict=True), strict=True)), {}
             return {key: [record[key] for record in records] for key in keys}, {}
         except KeyError:
