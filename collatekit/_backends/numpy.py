@@ -21,7 +21,6 @@ from .standard import Array, Backend
 
 _DEFAULTS = {"i": "int64", "f": "float64", "c": "complex128"}
 _SHORT_ROW = 1 << 15  # bytes; below this a row costs more as a Python step than as a copy
-_FEW_ROWS = 12  # up to here, slices of bytes cost less than one call of NumPy's indexing
 _MOST_FILLERS = 1 << 12
 
 
@@ -193,9 +192,6 @@ class NumPy(Backend):
         width = widths[-1]
         # Every row of a mask is a window onto one run of True and one of False.
         both = bytes(width) + b"\1" * width if left else b"\1" * width + bytes(width)
-        if lengths.size <= _FEW_ROWS and len(widths) == 1:
-            starts = lengths.ravel().tolist() if left else [width - size for size in lengths.ravel().tolist()]
-            return np.ndarray((len(starts), width), bool, bytearray().join([both[at : at + width] for at in starts]))
         windows = np.ndarray((width + 1, width), bool, both, 0, (1, 1))
         sizes = lengths[:, -1]
         if len(widths) > 1:
