@@ -18,6 +18,11 @@ from ._native.patterns import BY_ATTRIBUTE, BY_KEY, BY_POSITION
 Kind = Literal["array", "number", "list", "mapping", "named tuple", "dataclass", "tuple", "object"]
 
 RECORDS = {"mapping", "named tuple", "dataclass", "tuple"}
+_REFUSED = {
+    "MaskedArray": "a masked array, whose mask would be lost.\nPass filled() and the mask as two fields",
+    "MaskedTensor": "a masked tensor, whose mask would be lost.\nPass its data and its mask as two fields",
+    "Series": "a pandas Series, whose index would be lost.\nPass to_numpy() or to_dict()",
+}
 _NUMPY = (np.ndarray, np.generic)
 
 
@@ -36,6 +41,13 @@ def kind_of(cls: type) -> Kind:
     if issubclass(cls, list | deque):
         return "list"
     return "dataclass" if dataclasses.is_dataclass(cls) else "object"
+
+
+@cache_by_type
+def refusal_of(cls: type) -> str | None:
+    """What a value of this type is, if collating it as an array would lose part of it."""
+    bases = [base for base in cls.__mro__ if not base.__module__.startswith("polars")]  # its Series has no index
+    return next((_REFUSED[base.__name__] for base in bases if base.__name__ in _REFUSED), None)
 
 
 def is_array(value: Any) -> bool:

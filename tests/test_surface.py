@@ -124,6 +124,7 @@ LAYERS = [
     "_backends",
     "_workers",
     "_tree",
+    "_tables",
     "_columns",
     "_arrays",
     "_views",

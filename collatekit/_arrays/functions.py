@@ -17,11 +17,15 @@ from .._base.value import plain_key
 from .._columns.destination import MAX_BYTES, Destination, require_affordable
 from .._columns.field import Field, as_samples
 from .._columns.reading import read
+from .._columns.tables import open_field
+from .._tables.arrays import Arrays
+from .._tables.reading import read_column, table_kind
 from .._tree import is_array
 from .batch_array import BatchArray, host_integers, sample_axes, windows
 from .fill import kind_of_fill, normalize_fill
 from .joining import Joining
 from .padding import Padding
+from .ragged import pad_ragged
 from .stacking import Stacking
 from .width import PerAxis, Side, normalize_axes, normalize_spec
 from .without_core import pad_plain
@@ -54,9 +58,19 @@ class Ragged(NamedTuple):
 
 
 def field_of(arrays: Iterable[Any], max_bytes: int = MAX_BYTES) -> Field:
-    field = Field(as_samples(arrays), Destination(None, None, max_bytes))
+    samples = arrays if type(arrays) is list and arrays else _samples_of(arrays)
+    field = open_field(samples, Destination(None, None, max_bytes))
     field.require_all()
     return field
+
+
+def _samples_of(arrays: Any) -> Any:
+    library, kind = table_kind(type(arrays))
+    if kind == "column" and library != "pandas" and len(arrays):
+        column = read_column(arrays, ())
+        if not isinstance(column, Arrays) or column.levels:  # single numbers come one by one, as Python's
+            return column
+    return as_samples(arrays)
 
 
 @lru_cache(maxsize=32, typed=True)
@@ -114,7 +128,8 @@ def pad(
     """Pad samples to one width and stack them. The width is the longest sample's, unless an option sets it.
 
     Args:
-        arrays: Arrays of one library, or (nested) lists of numbers.
+        arrays: Arrays of one library, (nested) lists of numbers, an Arrow or polars column of lists, or a
+            `Ragged` that is joined on `axis`.
         fill: A number, or an array that broadcasts over the padded batch. The dtype must hold it.
         axis: The sample's axis to pad, or a tuple of them in ascending order.
         side: Where the fill goes.
@@ -127,6 +142,8 @@ def pad(
         max_bytes: A larger batch is refused before it is allocated.
     """
     padding = _padding(fill, axis, side, length, max_length, multiple_of, buckets, truncate, batch_first)
+    if isinstance(arrays, Ragged):
+        return Padded._make(pad_ragged(*arrays, padding, integer("max_bytes", max_bytes, 0)))
     field = field_of(arrays, max_bytes if max_bytes is MAX_BYTES else integer("max_bytes", max_bytes, 0))
     padded = None if _native.core else pad_plain(field, padding)
     return Padded._make(padded or padding.write(read(field, None, None, kind_of_fill(padding.fill))))

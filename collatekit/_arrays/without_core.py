@@ -28,8 +28,8 @@ COMMON_DTYPES = {np.dtype(name): name for name in (*_FORMATS, "bool", "uint8", "
 def stack_plain(field: Field) -> list[Any] | None:
     """Python numbers of one type, or arrays on the host of one dtype and shape."""
     values, destination = field.values, field.destination
-    count, cls = len(values), type(values[0])
-    if field.row_count > count or len(field.types) > 1 or field.present is not values or not HOST.tuned:
+    count, cls = len(values), field.only_type()
+    if field.row_count > count or cls is None or field.whole is not None or not HOST.tuned:
         return None
     try:
         if cls is np.ndarray:
@@ -80,6 +80,8 @@ def _stack_in_library(field: Field) -> list[Any] | None:
 def _library_on_host(field: Field) -> Backend | None:
     """The library of plain arrays that stay where they are."""
     cls = field.only_type()
+    if field.whole is not None:
+        return None
     if cls is np.ndarray:
         return HOST if field.destination.output(HOST) is HOST else None
     if cls is None or not is_array_type(cls):

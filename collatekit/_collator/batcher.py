@@ -15,8 +15,8 @@ from .._batches.compiled import CompiledViews
 from .._batches.parts import choose_groups, listed, place
 from .._batches.view import BatchView
 from .._columns.destination import require_affordable
+from .._tables.reading import TableRows
 from .._workers.handover import hand_over
-from .tables import read_columns, rows_of
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -45,8 +45,11 @@ class Batcher(Value):
 
     @uncompiled
     def from_columns(self, columns: Any) -> Any:
-        """The batch of a mapping of columns, or of a DataFrame."""
-        return self(rows_of(read_columns(columns)))
+        """The batch of an Arrow table or record batch, a pandas or polars frame, or a mapping of columns.
+
+        Numbers, lists of them and tensors go from the table's buffers to the batch, with no Python object for a row.
+        """
+        return self(TableRows(columns))
 
     @uncompiled
     def unbatch(self, batch: Any, *, like: Mapping[Any, Any] | None = None) -> list[Any]:

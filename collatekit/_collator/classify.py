@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import chain
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from .._columns.gathering import refuse_unfaithful
 from .._columns.numbers import LISTS, Numbers, scan, unfold
 from .._rules import Keep, Rule, Stack, rule_for
 from .._rules.settings import Settings
+from .._tables.arrays import Arrays
 from .._tree import RECORDS, is_array, kind_of
 
 STACK, KEEP = rule_for(Stack()), rule_for(Keep())
@@ -26,6 +28,8 @@ def classify(settings: Settings, field: Field) -> Rule | None:
     types = field.types
     if settings.types and (rule := _by_type(field, settings)):
         return rule
+    if isinstance(field.whole, Arrays):
+        return _of_whole(settings, field, field.whole)
     if types and types <= _PLAIN:
         return STACK
     if types == _TEXT and field.present is field.values:
@@ -55,6 +59,15 @@ def classify(settings: Settings, field: Field) -> Rule | None:
     if field.present:
         field.require_all()
     return KEEP
+
+
+def _of_whole(settings: Settings, field: Field, column: Arrays) -> Rule | None:
+    if settings.transpose and column.cls is list:
+        return None
+    if not column.is_inferred:
+        field.require_all()
+        return KEEP
+    return settings.default if settings.default and column.levels else STACK
 
 
 def _are_flat_numbers(field: Field) -> bool:
@@ -94,8 +107,8 @@ def _by_type(field: Field, settings: Settings) -> Rule | None:
         listed = [base for base in cls.__mro__ if base in settings.types]
         listed += [other for other in settings.types if issubclass(cls, other)]  # abstract classes too
         found[cls] = settings.types[listed[0]] if listed else None
-    if not found:
-        return None
+    if len(found) < 2:
+        return next(iter(found.values()), None)
     options = {cls: rule and rule.options for cls, rule in found.items()}
     first = type(field.present[0])
     if any(each != options[first] for each in options.values()):
@@ -111,6 +124,8 @@ def _agreed(field: Field, settings: Settings) -> str:
     first = min(decided)
     for row, what in decided.items():
         if what != decided[first]:
+            if _NUMBERS in (what, decided[first]):
+                _refuse_none_among_numbers(field, first if what == _NUMBERS else row)
             raise field.error(
                 row,
                 f"found {what} ({type(field.values[row]).__name__}), but sample {field.sample_index(first)} has "
@@ -118,6 +133,15 @@ def _agreed(field: Field, settings: Settings) -> str:
                 f"Make the samples agree, or leave the field a list: {field.fix('Keep()', '')}.",
             )
     return decided[first]
+
+
+def _refuse_none_among_numbers(field: Field, row: int) -> None:
+    if isinstance(field.values[row], LISTS) and NoneType in unfold(field, row, LISTS).types:
+        raise field.error(
+            row,
+            "found a list that holds None, but expected numbers, as other samples have.\n"
+            f"Fill it, or leave the field a list: {field.fix('Keep()', '')}.",
+        )
 
 
 def _what(field: Field, row: int, settings: Settings) -> str:

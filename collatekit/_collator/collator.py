@@ -18,6 +18,7 @@ from .._columns.destination import MAX_BYTES
 from .._columns.field import as_samples
 from .._rules import rule_for
 from .._rules.settings import Settings, as_rules, check_rule, freeze_rules
+from .._tables.reading import TableRows
 from .batcher import Batcher
 from .planner import Planner
 
@@ -79,7 +80,7 @@ class Collator(Batcher):
     def _collate(self, samples: Any) -> Any:
         if type(samples) is not list or not samples:
             samples = as_samples(samples)
-        if not self.skip_none:
+        if not self.skip_none or isinstance(samples, TableRows):
             return self._planner.collate(samples)
         indices = [at for at, sample in enumerate(samples) if sample is not None]
         return self._planner.collate(as_samples([samples[at] for at in indices]), indices)

@@ -16,14 +16,16 @@ from .._columns.field import Field
 from .._native.patterns import BY_KEY, LeafPattern, Pattern, RecordPattern
 from .._rules import Rule
 from .._rules.protocol import CompiledStep
+from .._tables.reading import TableRows
 from .._tree import access_of, children, kind_of
 from .plan import Plan
+from .tables import match_table
 from .walk import NO_MASK, Leaf, Structure, Walk
 
 DECLINED: Any = object()
 _MOST_RECENT = 4
 
-Finish = Callable[[Any, Sequence[Any]], Any]  # gives the final batch, from the plan's and the samples
+Finish = Callable[[Any, Any], Any]  # gives the final batch, from the plan's and the samples
 
 
 class CompiledPlan(NamedTuple):
@@ -49,15 +51,23 @@ class CompiledPlans:
     def __init__(self) -> None:
         self._known: Memo[CompiledPlan | None] = Memo()
         self._recent: Sequence[CompiledPlan] = ()
+        self._recent_for_tables: Sequence[CompiledPlan] = ()
 
-    def collate(self, samples: Sequence[Any]) -> Any:
+    def collate(self, samples: Any) -> Any:
         """The batch, or `DECLINED`."""
-        core = _native.core
-        for pattern, leaves, steps, state, planned_state, build, finish, rows, bytes_left, copy_limit in self._recent:
-            fields = core.match(pattern, leaves, samples, copy_limit) if core and HOST.tuned else None
-            if fields is None or (rows and len(samples) > rows) or state() != planned_state:
+        core, plans, in_table = _native.core, self._recent, type(samples) is TableRows
+        if in_table:
+            plans = self._recent_for_tables
+        for pattern, leaves, steps, state, planned_state, build, finish, rows, bytes_left, copy_limit in plans:
+            if not (core and HOST.tuned):
+                break
+            if in_table:
+                fields, samples_found = match_table(pattern, leaves, samples, copy_limit)
+            else:
+                fields, samples_found = core.match(pattern, leaves, samples, copy_limit), samples
+            if fields is None or (rows and len(samples_found) > rows) or state() != planned_state:
                 continue
-            rows = rows or len(samples)
+            rows = rows or len(samples_found)
             results = [None]
             for write, number, extent, path in steps:
                 try:
@@ -68,12 +78,13 @@ class CompiledPlans:
                 if bytes_left < 0:
                     break
             else:
-                return build(results) if finish is None else finish(build(results), samples)
+                return build(results) if finish is None else finish(build(results), samples_found)
         return DECLINED
 
     def offer(
         self,
         structure: object,
+        samples: Any,
         fields: Sequence[Field],
         arrays: Sequence[Field],
         make: Callable[[], CompiledPlan | None],
@@ -86,12 +97,20 @@ class CompiledPlans:
         if output.accelerator:
             return
         kinds = [table.kind for table in tables if table]
-        key = (structure, output, output.state(), *kinds, *[field.only_type() for field in fields])
+        in_table = type(samples) is TableRows
+        types = [field.only_type() if field.whole is None else field.whole.cls for field in fields]
+        key = (structure, in_table, output, output.state(), *kinds, *types)
         plan = self._known.get(key, DECLINED)
         if plan is DECLINED:
             plan = self._known.keep(key, make())
-        if plan is not None:
-            self._recent = [plan, *[each for each in self._recent if each is not plan]][:_MOST_RECENT]
+        if plan is not None and in_table:
+            self._recent_for_tables = _led_by(plan, self._recent_for_tables)
+        elif plan is not None:
+            self._recent = _led_by(plan, self._recent)
+
+
+def _led_by(plan: CompiledPlan, plans: Sequence[CompiledPlan]) -> Sequence[CompiledPlan]:
+    return [plan, *[each for each in plans if each is not plan]][:_MOST_RECENT]
 
 
 class _Unfit(Exception):

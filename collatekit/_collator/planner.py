@@ -12,7 +12,7 @@ from .._backends import Backend
 from .._base.errors import CollateError
 from .._base.memo import Memo
 from .._columns.destination import MAX_BYTES, Destination
-from .._columns.field import Field
+from .._columns.tables import open_field
 from .._rules.settings import Settings
 from .compiled import DECLINED, CompiledPlans, Finish, compile_plan
 from .plan import Plan
@@ -51,7 +51,7 @@ class Planner:
         if self._rows and not destination.may_copy(8 * self._rows):
             raise CollateError(destination.excess(8 * self._rows))
         walk = self.start_walk()
-        root = Field(samples, destination, (), sample_indices, count_rows(len(samples), self._rows))
+        root = open_field(samples, destination, (), sample_indices, count_rows(len(samples), self._rows))
         plan, known = self._last, True
         if plan is None or not walk.retrace(plan.structure, root):
             structure = walk.node(root, self.settings.rules)
@@ -63,7 +63,7 @@ class Planner:
         batch = plan.run(walk.fields)
         if known and walk.memorable:  # a structure that came twice will come again
             make = partial(compile_plan, plan, walk, destination, self._rows, finish)
-            self._compiled.offer(plan, walk.fields, walk.arrays, make)
+            self._compiled.offer(plan, samples, walk.fields, walk.arrays, make)
         return batch if finish is None else finish(batch, samples)
 
     def start_walk(self) -> Walk:

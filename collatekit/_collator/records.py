@@ -7,9 +7,11 @@ from operator import itemgetter
 from typing import Any
 
 from .._backends.registry import plain_type
-from .._columns.field import Field
+from .._columns.field import FOR_TABLES, Field
 from .._rules import Rule
 from .._rules.settings import Positions
+from .._tables.reading import is_table
+from .._tables.whole import Records
 from .._tree import DICT, RECORDS, TUPLE, Container, children, container_of, is_array, kind_of
 from .classify import mismatch
 
@@ -21,6 +23,8 @@ def common_container(field: Field, rule: Any) -> Container:
     """The container that the batch gets for the samples' own."""
     if not field.present:
         return TUPLE if isinstance(rule, Positions) else DICT
+    if field.types == {dict} and not isinstance(rule, Positions):
+        return DICT
     first = field.present[0]
     kinds = {kind_of(cls) for cls in field.types}
     alike = len(field.types) == 1 or len(set(map(plain_type, field.types))) == 1
@@ -28,6 +32,8 @@ def common_container(field: Field, rule: Any) -> Container:
         raise mismatch(field, next(row for row in field.rows if type(field.values[row]) is not type(first)))
     if rule is not None:
         fitting = {"tuple", "list", "named tuple"} if isinstance(rule, Positions) else {*RECORDS, "list"}
+        if not kinds <= fitting and is_table(first):
+            raise field.error(field.rows[0], f"found a {type(first).__name__} as one sample.\n{FOR_TABLES}")
         if not kinds <= fitting:
             form = "tuple" if isinstance(rule, Positions) else "dict"
             raise field.error(
@@ -41,6 +47,9 @@ def common_container(field: Field, rule: Any) -> Container:
 
 
 def open_records(field: Field) -> tuple[ValuesByKey, Lacking]:
+    if isinstance(field.whole, Records):
+        columns = dict(field.whole.columns)
+        return columns, {} if field.whole.absent is None else dict.fromkeys(columns, field.first_absent())
     cls = field.only_type()
     if cls is not dict and cls is not None and kind_of(cls) == "named tuple":
         return dict(zip(field.values[0]._fields, zip(*field.values, strict=True), strict=True)), {}

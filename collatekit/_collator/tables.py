@@ -1,68 +1,51 @@
-"""Columns as dataset libraries hand them over."""
+"""Checking a table against a compiled plan's pattern, as the core checks a list of samples."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sized
 from typing import Any
 
-import numpy as np
-
-from .._arrays.batch_array import BatchArray
-from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, Path
-from .._base.options import is_iterable
-from .._columns.destination import Destination
-from .._columns.field import EMPTY_BATCH, Field
-from .._columns.gathering import refuse_unfaithful
-from .._tree import is_array
+from .. import _native
+from .._native.patterns import BY_KEY, LeafPattern, Pattern
+from .._tables.arrays import Arrays
+from .._tables.whole import Records, Whole
 
 
-def read_columns(columns: Any, path: Path = ()) -> dict[Any, Sequence[Any]]:
-    """Each column as one value for each sample."""
-    if hasattr(columns, "column_names") and not hasattr(columns, "keys"):  # an Arrow table
-        columns = {name: columns[name] for name in columns.column_names}
-    if not hasattr(columns, "keys"):
-        raise CollateError(f"expected a mapping of columns or a DataFrame, but found {type(columns).__name__}.")
-    if len(path) > MAX_DEPTH:
-        raise CollateError(TOO_DEEP, path=path)
-    found = {key: _values(columns[key], (*path, key)) for key in columns.keys()}  # noqa: SIM118
-    first = next(iter(found), None)
-    for key, values in found.items():
-        if len(values) != len(found[first]):
-            raise CollateError(f"{len(values)} rows, but column {first!r} has {len(found[first])}.", path=(*path, key))
-    if not found or not len(found[first]):
-        raise CollateError(EMPTY_BATCH)
-    return found
+def match_table(pattern: Pattern, leaves: int, table: Any, most_bytes: int) -> tuple[list[Any] | None, Sized]:
+    """Each leaf's table or values, unless a column does not fit. Also something as long as the table."""
+    if type(table.source) is dict:  # if it holds only arrays, it need not even be read
+        fields = _native.core.match(pattern, leaves, (table.source,), most_bytes, True)
+        if fields:
+            return fields, range(fields[0].count)
+    fields = [None] * leaves
+    return fields if _fits(pattern, table, fields, most_bytes) else None, table
 
 
-def _values(column: Any, path: Path) -> Sequence[Any]:
-    if isinstance(column, Mapping):
-        return rows_of(read_columns(column, path))
-    if hasattr(column, "iloc"):  # pandas: a nullable column would turn into floats with NaN
-        if column.ndim != 1:
-            raise CollateError("several columns have this name.", path=path)
-        dtype = getattr(column.dtype, "numpy_dtype", None)
-        if dtype is not None and dtype.kind in "biuf":
-            return _with_gaps(column.to_numpy(dtype, na_value=0), column.isna())
-        if not isinstance(column.dtype, np.dtype):
-            return _with_gaps(column.astype(object), column.isna())
-        column = column.to_numpy()
-    elif hasattr(column, "to_pylist"):
-        if str(column.type).startswith(("int", "uint", "float", "double")):
-            return _with_gaps(np.asarray(column.fill_null(0)), column.is_null().to_pylist())
-        return column.to_pylist()
-    if isinstance(column, str | bytes) or not is_iterable(column):
-        raise CollateError(f"found {type(column).__name__}, but expected one value for each sample.", path=path)
-    if not is_array(column):
-        return column.tolist() if isinstance(column, np.ndarray) and column.ndim == 1 else list(column)
-    refuse_unfaithful(Field([column], Destination(), path))
-    if isinstance(column, np.ndarray):
-        return list(column)
-    return BatchArray(column).entries(range(column.shape[0]))
+def _fits(pattern: Pattern, column: Any, fields: list[Any], most_bytes: int) -> bool:
+    if isinstance(pattern, LeafPattern):
+        fields[pattern.number] = found = _leaf(pattern, column, most_bytes)
+        return found is not None
+    if not isinstance(column, Records) or column.absent is not None or pattern.access != BY_KEY:
+        return False
+    keys = tuple(column.columns)
+    if pattern.cls is not dict or keys != pattern.keys[: pattern.seen] or set(map(type, keys)) != {str}:
+        return False
+    for key, child in zip(pattern.keys, pattern.children, strict=True):
+        values = column.columns[key] if key in column.columns else [None] * column.count
+        if not _fits(child, values, fields, most_bytes):
+            return False
+    return True
 
 
-def _with_gaps(values: Any, missing: Any) -> list[Any]:
-    return [None if gone else value for value, gone in zip(values, missing, strict=True)]
-
-
-def rows_of(columns: dict[Any, Sequence[Any]]) -> list[dict[Any, Any]]:
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+def _leaf(pattern: LeafPattern, column: Any, most_bytes: int) -> Any:
+    if isinstance(column, Whole) and pattern.kind is None and pattern.cls is None:
+        return column  # its rule may never ask for the rows
+    if not isinstance(column, Arrays) or pattern.kind is None:
+        found = _native.core.match(pattern._replace(number=0), 1, column, most_bytes)
+        return found and found[0]
+    if not pattern.tuples and not column.is_inferred:  # the plan's rule was inferred
+        return None
+    if column.absent is not None and (pattern.cls is not None or not pattern.optional):
+        return None
+    table = column.table(most_bytes)
+    return table if table and table.kind == pattern.kind and pattern.cls in (None, column.cls) else None

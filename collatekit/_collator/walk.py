@@ -143,7 +143,9 @@ class Walk:
         plain_keys = all([cls is str or cls is int or issubclass(cls, Enum) for cls in set(key_types)])
         if container.cls is defaultdict or not plain_keys:  # its factory, or such a key, is part of a sample
             self.memorable = False
-        cls = field.only_type() if stores_its_values(field.values[0], values) else None
+        cls = field.only_type()
+        if cls is not dict and not stores_its_values(field.values[0], values):
+            cls = None
         return Record(container, cls, tuple(nodes), key_types, seen, tuple(nodes.values()))
 
     def _likely_masks(self, values: ValuesByKey, rules: dict[Any, Any]) -> set[Any]:

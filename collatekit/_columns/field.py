@@ -5,27 +5,30 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from types import NoneType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from .. import _native
 from .._backends import HOST, Backend, backend_named, library_of, place_of
 from .._base.errors import MAX_DEPTH, CollateError, Path
+from .._tables.reading import EMPTY_BATCH, is_table
+from .._tables.whole import Whole
 from .._tree import kind_of
 from .destination import Destination
 
 if TYPE_CHECKING:
     from .._native._core import Table
 
-EMPTY_BATCH = "the batch is empty; expected at least one sample."
+FOR_TABLES = "For a table or a mapping of columns, a collator has from_columns."
 _ON_HOST = {int, float, bool, str, np.ndarray}
-_UNREAD: Any = object()
+UNREAD: Any = object()
 
 
 class Field:
     """One value for each sample, None where it is absent. `rows` says where the `present` ones stand."""
 
+    whole: Any = None  # the table's column that the values are, if they are one
     __slots__ = (
         "_dtypes",
         "_table",
@@ -54,7 +57,7 @@ class Field:
         self.sample_indices = sample_indices  # each value's index among the user's samples, where the two differ
         self.row_count = row_count or len(values)  # of the batch, filler rows included
         self.numbers: Any = None  # its Python numbers, if they were read to find its rule
-        self._table: Table | None = _UNREAD
+        self._table: Table | None = UNREAD
         self._dtypes: set[Any] | None = None
         self.rows: Sequence[int] = range(len(values))
         self.types = set(map(type, values))
@@ -65,7 +68,7 @@ class Field:
 
     def table(self) -> Table | None:
         """The values as the compiled core reads them. None if it is not in use, or declines."""
-        if self._table is _UNREAD:
+        if self._table is UNREAD:
             core = _native.core
             self._table = (
                 core.read(self.values, self.destination.copy_limit, True, False) if core and HOST.tuned else None
@@ -150,15 +153,17 @@ def follow_first_foreign(fields: Iterable[Field]) -> None:
 
 def iterate(samples: Any) -> Iterator[Any]:
     """Text, sets and mappings iterate too, but not over samples in an order."""
-    if not isinstance(samples, str | bytes | set) and not hasattr(samples, "keys"):
+    if not isinstance(samples, str | bytes | set) and not is_table(samples):
         with contextlib.suppress(TypeError):
             return iter(samples)
-    columns = "\nFor a mapping of columns, a collator has from_columns." if hasattr(samples, "keys") else ""
+    columns = f"\n{FOR_TABLES}" if is_table(samples) else ""
     raise CollateError(f"expected a list of samples, but found {type(samples).__name__}.{columns}")
 
 
 def as_samples(samples: Any) -> Sequence[Any]:
     if type(samples) is not list and type(samples) is not tuple:
+        if isinstance(samples, Whole):
+            return cast("Sequence[Any]", samples)
         samples = list(iterate(samples))
     if not samples:
         raise CollateError(EMPTY_BATCH)

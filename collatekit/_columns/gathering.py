@@ -8,38 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import HOST, Array, Backend, cache_by_type, library_of
+from .._backends import HOST, Array, Backend, library_of
 from .._base.dtypes import holds_integer, info, promote
 from .._base.errors import CollateError
-from .._tree import kind_of
+from .._base.offsets import Shape
+from .._tables.arrays import Arrays
+from .._tree import kind_of, refusal_of
 from .column import Column, Declared
 from .field import Field
+from .foreign import require_faithful
 from .numbers import SEQUENCES, Numbers, require_regular, scan, unfold
-
-_REFUSED = {
-    "MaskedArray": "a masked array, whose mask would be lost.\nPass filled() and the mask as two fields",
-    "MaskedTensor": "a masked tensor, whose mask would be lost.\nPass its data and its mask as two fields",
-    "Series": "a pandas Series, whose index would be lost.\nPass to_numpy() or to_dict()",
-}
 
 
 def read_arrays(
     field: Field, dtype: str | None = None, shape: Declared | None = None, kind: str = "i", defer: bool = False
 ) -> Column:
     """`read`, without the core."""
-    if field.types != {np.ndarray}:
-        refuse_unfaithful(field)
-    if np.ndarray in field.types and any(
-        [type(value) is np.ndarray and value.dtype.hasobject for value in field.present]
-    ):
-        field = field.with_values(list(map(as_list, field.values)))
-    if set(map(kind_of, field.types)) == {"array"}:
-        column = _arrays(field, field.present, field.rows, dtype, defer)
-    elif numbers := field.numbers or scan(field):
-        field.numbers = None  # the column owns them now
-        column = _numbers(field, numbers, field.destination.output(), dtype, kind, defer)
+    whole = field.whole
+    if isinstance(whole, Arrays) and (shapes := whole.shape_list()) is not None:
+        column = _whole(field, whole, shapes, dtype, defer)
     else:
-        column = _mixture(field, dtype)
+        column = _values(field, dtype, kind, defer)
     if shape is None:
         return column
     for row, found in zip(column.rows, column.shapes, strict=True):
@@ -48,19 +37,50 @@ def read_arrays(
     return column.replace(declared=shape)
 
 
+def _values(field: Field, dtype: str | None, kind: str, defer: bool) -> Column:
+    if field.whole is not None:
+        field = field.with_values(list(field.values))
+    if field.types != {np.ndarray}:
+        refuse_unfaithful(field)
+    if np.ndarray in field.types and any(
+        [type(value) is np.ndarray and value.dtype.hasobject for value in field.present]
+    ):
+        field = field.with_values(list(map(as_list, field.values)))
+    if set(map(kind_of, field.types)) == {"array"}:
+        return _arrays(field, field.present, field.rows, dtype, defer)
+    if numbers := field.numbers or scan(field):
+        field.numbers = None  # the column owns them now
+        return _numbers(field, numbers, field.destination.output(), dtype, kind, defer)
+    return _mixture(field, dtype)
+
+
+def _whole(field: Field, whole: Arrays, shapes: list[Shape], dtype: str | None, defer: bool) -> Column:
+    """A table's column, by one copy of its buffers."""
+    chunks = field.with_values(whole.chunks, [field.sample_index(0)] * len(whole.chunks))
+    if whole.keeps_dtype:
+        output, compute, arrays = _gather(chunks, whole.chunks, chunks.rows)
+        arrays = HOST.lower(arrays)[1] if compute is HOST else arrays
+    else:
+        output, compute, arrays = field.destination.output(), HOST, whole.chunks
+    found = compute.dtype_name(arrays[0].dtype)
+    column = Column(field, compute, output, found, shapes, field.rows)
+    column.require_affordable_copy(found)
+    column = column.replace(flat=compute.flatten(arrays))
+    target = output.resolve_dtype(
+        dtype or (found if whole.keeps_dtype else default_dtype_for(output, info(found).kind))
+    )
+    column = column.replace(wanted=target) if defer else in_wanted_dtype(column, target)
+    return column if whole.keeps_dtype and len(whole.levels) < 2 else _without_blanks(column)
+
+
 def as_list(value: Any) -> Any:
     """An object array, which is how tables hold nested lists, as a list."""
     return value.tolist() if type(value) is np.ndarray and value.dtype.kind == "O" else value
 
 
-@cache_by_type
-def _refusal(cls: type) -> str | None:
-    return next((_REFUSED[base.__name__] for base in cls.__mro__ if base.__name__ in _REFUSED), None)
-
-
 def refuse_unfaithful(field: Field) -> None:
     for cls in field.types:
-        if reason := _refusal(cls):
+        if reason := refusal_of(cls):
             row = next(row for row in field.rows if type(field.values[row]) is cls)
             raise field.error(row, f"found {reason}, or use Keep().")
 
@@ -76,7 +96,11 @@ def _numbers(
             raise column.misfit(position, value, target)
     if numbers.kind is None:
         column = column.replace(flat=np.empty(0, HOST.storage(target)), dtype=target)
-    column = column.replace(wanted=target) if defer else column.converted(target)
+    return _without_blanks(column.replace(wanted=target) if defer else column.converted(target))
+
+
+def _without_blanks(column: Column) -> Column:
+    shapes, rows = column.shapes, column.rows
     if not (shapes and shapes[0] and (0,) in shapes):
         return column
     return column.replace(
@@ -87,7 +111,7 @@ def _numbers(
 
 
 def default_dtype_for(output: Backend, kind: str) -> str:
-    return "bool" if kind == "b" else output.default_dtype(kind)
+    return "bool" if kind == "b" else output.default_dtype("i" if kind == "u" else kind)
 
 
 def _arrays(
@@ -249,6 +273,7 @@ def _as_array(field: Field, row: int, dtype: str | None) -> Array:
     if isinstance(value, array.array | memoryview | bytearray) or any(
         hasattr(value, name) for name in ("__array__", "__array_interface__")
     ):
+        require_faithful(field, row)
         return np.asarray(value)
     if sample.shape and any(issubclass(cls, SEQUENCES) for cls in sample.types):
         raise field.error(row, "its lists are nested unevenly, so it is no array.\nUse Keep().")

@@ -26,6 +26,9 @@ from .._columns.field import Field, as_samples, iterate
 from .._columns.gathering import read_arrays
 from .._rules import Concat, Keep, Pad, Stack, rule_for
 from .._rules.settings import Settings
+from .._tables.arrays import Arrays
+from .._tables.reading import TableRows, is_table, table_kind
+from .._tables.whole import Records
 from .advice import Advice, Code, code_lines, placeholder, rules_of, take_out_unnamed
 
 
@@ -35,25 +38,50 @@ def suggest(samples: Any, *, limit: int = 256) -> str:
     Every fill in it is a placeholder, and is marked as one: only you know your pad id.
 
     Args:
-        samples: A list, a dataset or any iterable.
+        samples: A list, a dataset or any iterable, or a table as `from_columns` takes it.
         limit: How many samples to read from its start.
     """
     limit = min(integer("limit", limit, 1), sys.maxsize)
-    if hasattr(samples, "__getitem__") and hasattr(samples, "__len__") and not hasattr(samples, "__iter__"):
+    by_index = hasattr(samples, "__getitem__") and hasattr(samples, "__len__") and not hasattr(samples, "__iter__")
+    if table_kind(type(samples))[1] == "table" or (is_table(samples) and not by_index):
+        return _suggest_for_table(TableRows(samples, limit))
+    if by_index:
         samples = [samples[at] for at in range(min(limit, len(samples)))]
     taken = as_samples(islice(iterate(samples), limit))
     kept = as_samples([sample for sample in taken if sample is not None])
     advice = _advise(Field(kept, Destination(), ()))
+    skipped = [f"    skip_none=True,  # {len(taken) - len(kept)} samples are None"] if len(kept) < len(taken) else []
+    return _code(f"From {len(taken)} samples; others may differ.", advice, skipped, kept)
+
+
+def _suggest_for_table(table: TableRows) -> str:
+    advice = _keep_narrow(table, _advise(Field(table.rows, Destination(), ())))
+    return _code(f"From {len(table)} rows; others may differ. Give the table to its from_columns.", advice, [], table)
+
+
+def _keep_narrow(column: Any, advice: Any) -> Any:
+    """Arrow's lists take the dtype of Python's, which for narrow floats and bytes is several times the size."""
+    if isinstance(column, Records) and not isinstance(advice, Advice):
+        found = {key: _keep_narrow(each, (advice or {}).get(key)) for key, each in column.columns.items()}
+        return {key: each for key, each in found.items() if each} or None
+    if not isinstance(column, Arrays) or column.keeps_dtype or not column.levels:
+        return advice
+    dtype = column.chunks[0].dtype.name
+    rule, note = advice or (Stack(), "")
+    if dtype not in ("float16", "float32", "uint8") or not rule_for(rule).makes_arrays:
+        return advice
+    return Advice(replace(rule, dtype=dtype), "; ".join(filter(None, [note, f"stored as {dtype}"])))
+
+
+def _code(heading: str, advice: Any, options: list[str], samples: Any) -> str:
     default = take_out_unnamed(advice)
     lines = code_lines(advice, "", "    ") if advice else []
     if default:
         lines += code_lines(default, "default=", "    ")
-    if len(kept) < len(taken):
-        lines.append(f"    skip_none=True,  # {len(taken) - len(kept)} samples are None")
     # The samples may hold what no rule mends. Better that error now than code that fails.
-    Collator(rules_of(advice), default=rules_of(default))(kept)
-    body = "\n".join(["", *lines, ""]) if lines else ""
-    return Code(f"# From {len(taken)} samples; others may differ.\nck.Collator({body})")
+    Collator(rules_of(advice), default=rules_of(default))(samples)
+    body = "\n".join(["", *lines, *options, ""]) if lines or options else ""
+    return Code(f"# {heading}\nck.Collator({body})")
 
 
 def _advise(field: Field) -> Advice | dict[Any, Any] | None:

@@ -13,6 +13,7 @@ class Table:
     dtype: str
     ndim: int
     kind: int  # those three as one number
+    count: int  # of the samples
     absent: int  # how many samples are None
     values: Any  # what it was read from
 
@@ -21,6 +22,13 @@ class Table:
 
     def lengths(self) -> Ints | None:
         """Each sample's size on axis 0. None if there is no such axis, or if the samples differ on another."""
+
+    def cut(self, shapes: Ints | None, absent: Any, as_python: bool, /) -> Table | None:
+        """Of a table of a column's chunks: that of its rows, which lie in the chunks one after another.
+
+        `shapes` has those of the rows that are not `absent`, with negative inner sizes for an empty list. Without them,
+        the rows are the entries of axis 0 of one chunk. With `as_python` they stand for Python's numbers.
+        """
 
     def mask_lengths(self, left: bool, /) -> list[int] | None:
         """Of a table of one mask: the ones in each row. None unless they lie at one end, and the rest is zeros."""
@@ -81,8 +89,13 @@ def blend(array: Any, partners: Ints, share: float, out: Any, count_threads: Cal
 def take_runs(cells: np.ndarray[Any, Any], starts: Ints, sizes: Ints, out: np.ndarray[Any, Any], /) -> bool:
     """Fill `out` with these stretches of axis 0, one after another. False to decline."""
 
-def match(pattern: Pattern, leaves: int, samples: Sequence[Any], most_bytes: int, /) -> list[Any] | None:
-    """Each leaf's table, or the tuple of its values. None unless every sample fits the pattern."""
+def match(
+    pattern: Pattern, leaves: int, samples: Sequence[Any], most_bytes: int, columns: bool = False, /
+) -> list[Any] | None:
+    """Each leaf's table, or the tuple of its values. None unless every sample fits the pattern.
+
+    With `columns` there is one sample, whose arrays all have a row for each of the real ones.
+    """
 
 def use_torch(
     tensor: type,

@@ -44,8 +44,8 @@ static Axis place_on(const Block *block, int64_t row, int at) {
 }
 
 // Samples lie apart, so the processor cannot guess where the next one starts.
-static inline void prefetch_start(const int64_t *header) {
-  for (int line = 0; line < 4; line++) __builtin_prefetch((void *)(uintptr_t)(header[ADDRESS] + 64 * line));
+static inline void prefetch_start(const char *address) {
+  for (int line = 0; line < 4; line++) __builtin_prefetch((void *)((uintptr_t)address + 64 * line));
 }
 
 // The common case, in which each row is one line: dense samples, padded on their first axis or on none.
@@ -58,13 +58,13 @@ static void write_dense_values(const void *context, int64_t first, int64_t stop)
   int64_t cell = product(block->shape + ragged, table->ndim - ragged), row_bytes = block->target.strides[0];
   if (table->contiguous && !table->absent && !ragged && stop <= table->count) {  // even the rows are one line
     int64_t count = (stop - first) * cell;
-    write_line(&copy, block->target.data + first * row_bytes, address_in(header_of(table, first)), 0, count, count);
+    write_line(&copy, block->target.data + first * row_bytes, address_of(table, first), 0, count, count);
     return;
   }
   for (int64_t row = first; row < stop; row++) {
-    if (row + 1 < table->count) prefetch_start(header_of(table, row + 1));
+    if (row + 1 < table->count) prefetch_start(address_of(table, row + 1));
     Axis place = ragged ? place_on(block, row, 0) : (Axis){1, is_present(table, row)};
-    const char *source = place.size ? address_in(header_of(table, row)) : NULL;
+    const char *source = place.size ? address_of(table, row) : NULL;
     if (source && ragged && writer->truncation == CUT_LEFT)
       source += (length_of(table, row, 0) - place.size) * cell * DTYPES[copy.source].itemsize;
     write_line(&copy, block->target.data + row * row_bytes, source, place.lead * cell, place.size * cell,
@@ -81,7 +81,7 @@ static void write_values(const void *context, int64_t first, int64_t stop) {
   Axis axes[MAX_AXES];
   for (int64_t row = first; row < stop; row++) {
     const int64_t *header = is_present(table, row) ? header_of(table, row) : NULL;
-    const char *source = header ? address_in(header) : NULL;
+    const char *source = header ? address_of(table, row) : NULL;
     for (int axis = 0, at = 0; axis < table->ndim; axis++) {
       bool ragged = at < writer->ragged_count && writer->ragged[at].axis == axis;
       axes[axis] = ragged ? place_on(block, row, at++) : (Axis){block->shape[axis], block->shape[axis]};
@@ -157,9 +157,9 @@ static Status check_kept_values(const Block *block) {
   const Table *table = block->call->table;
   Table *kept = new_table(table->library, table->dtype, table->ndim, table->count);
   if (!kept) return FAILED;
-  memcpy(kept->headers, table->headers, Py_SIZE(table) * sizeof *table->headers);
   for (Py_ssize_t row = 0; row < table->count; row++) {
-    int64_t *header = header_of(kept, row);
+    int64_t *header = memcpy(header_of(kept, row), header_of(table, row), (SHAPE + 2 * table->ndim) * sizeof *header);
+    header[ADDRESS] = (intptr_t)address_of(table, row);
     for (int at = 0; at < writer->ragged_count; at++) {
       int axis = writer->ragged[at].axis;
       int64_t cut = header[SHAPE + axis] - place_on(block, row, at).size;

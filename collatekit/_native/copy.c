@@ -223,7 +223,7 @@ static bool samples_within(const Table *table, double low, double high) {
       axes[at] = (Axis){header[SHAPE + at], header[SHAPE + at], 0, header[SHAPE + table->ndim + at], 0};
     if (table->contiguous) axes[0] = (Axis){table->elements, table->elements, 0, DTYPES[table->dtype].itemsize, 0};
     int ndim = table->contiguous ? 1 : merge_axes(axes, table->ndim);
-    bool within = axes_within(table->dtype, address_in(header), axes, ndim, low, high);
+    bool within = axes_within(table->dtype, address_of(table, sample), axes, ndim, low, high);
     if (!within || table->contiguous) return within;
   }
   return true;

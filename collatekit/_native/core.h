@@ -74,7 +74,9 @@ typedef struct {
   int ndim;
   bool dense;       // whether each sample is in C order with no gaps
   bool contiguous;  // whether they also lie one after another
+  bool uniform;     // whether one header serves all samples, which then lie `step` bytes apart
   Py_ssize_t count, absent;
+  int64_t step;
   int64_t elements;
   int64_t headers[];
 } Table;
@@ -84,10 +86,14 @@ extern PyTypeObject TableType, WriterType;
 enum { PRESENCE, ADDRESS, SHAPE };
 
 static inline int64_t *header_of(const Table *table, Py_ssize_t sample) {
-  return (int64_t *)table->headers + sample * (SHAPE + 2 * table->ndim);
+  return (int64_t *)table->headers + (table->uniform ? 0 : sample) * (SHAPE + 2 * table->ndim);
 }
 
-static inline const char *address_in(const int64_t *header) { return (const char *)(intptr_t)header[ADDRESS]; }
+static inline const char *address_of(const Table *table, Py_ssize_t sample) {
+  return (const char *)(intptr_t)(header_of(table, sample)[ADDRESS] + sample * table->step);
+}
+
+static inline Py_ssize_t header_count(const Table *table) { return table->uniform ? 1 : table->count; }
 
 // All that the choice of a writer depends on, as one number.
 static inline long kind_of(const Table *table) { return table->library | table->dtype << 2 | table->ndim << 8; }
@@ -110,12 +116,15 @@ typedef struct {
   int64_t most_bytes;  // a field is declined if a copy of it could be larger
   bool tuples;         // whether tuples are read as lists are
   bool any_device;     // whether tensors may lie off the host; only the CUDA kernel can use such a table
+  bool columns;        // whether there is one sample, whose arrays are columns with a row for each of the real ones
   bool eager;          // set once torch has said that nothing traces or transforms this call
+  int64_t rows;        // of the columns that were read so far
 } Reading;
 
 Status load_numpy_types(void);
 Dtype dtype_of_numpy(PyArray_Descr *descr);  // DTYPE_COUNT for one that the core lacks
 Table *new_table(Library library, Dtype dtype, int ndim, Py_ssize_t count);
+bool is_dense(const Table *table, const int64_t *header);
 void lay_end_to_end(Table *table, const char *start);
 Status read_table(PyObject *values, Reading *reading, Table **table);
 Status view_cells(PyArrayObject *cells, PyArrayObject *lengths, Table **table);
@@ -147,6 +156,11 @@ void write_line(const Copy *copy, char *target, const char *source, int64_t lead
 void write_box(const Copy *copy, char *target, const char *source, Axis *axes, int ndim);
 bool values_within(const Table *table, double low, double high);
 Status take_runs(PyArrayObject *cells, PyArrayObject *starts, PyArrayObject *sizes, PyArrayObject *out);
+
+// columns.c. Each takes a table of a column's chunks, and gives that of its rows.
+
+Status cut_evenly(Table *chunks, Table **rows);
+Status cut_by_shapes(Table *chunks, PyObject *shapes, PyObject *absent, Table **rows);
 
 // rows.c
 

@@ -123,6 +123,21 @@ static Status open_tree(PyObject *pattern, PyObject *values, PyObject *fields) {
   return status;
 }
 
+// The kind of a column's table tells the type of its rows too.
+static Status read_column(PyObject *values, long kind, Reading *reading, PyObject *fields, Py_ssize_t index) {
+  Table *chunk, *rows = NULL;
+  PyObject *column = ITEM(values, 0);
+  if (!PyArray_CheckExact(column) && !is_tensor(column)) return DECLINED;
+  Status status = read_table(values, reading, &chunk);
+  if (status == DONE) status = cut_evenly(chunk, &rows);
+  Py_XDECREF(chunk);
+  if (status != DONE) return status;
+  bool fits = kind_of(rows) == kind && (!reading->rows || reading->rows == rows->count);
+  reading->rows = rows->count;
+  PyList_SetItem(fields, index, (PyObject *)rows);
+  return fits ? DONE : DECLINED;
+}
+
 // Check the leaves, and replace the values of those that hold array data by their tables.
 static Status read_leaves(PyObject *pattern, Reading *reading, PyObject *fields) {
   Status status = DONE;
@@ -134,6 +149,8 @@ static Status read_leaves(PyObject *pattern, Reading *reading, PyObject *fields)
   }
   Py_ssize_t index = PyLong_AsSsize_t(ITEM(pattern, LEAF_INDEX));
   PyObject *values = PyList_GET_ITEM(fields, index), *type = ITEM(pattern, LEAF_TYPE), *kind = ITEM(pattern, LEAF_KIND);
+  if (reading->columns)
+    return kind == Py_None ? DECLINED : read_column(values, PyLong_AsLong(kind), reading, fields, index);
   for (Py_ssize_t at = 0; type != Py_None && at < PyTuple_GET_SIZE(values); at++)
     if ((PyObject *)Py_TYPE(ITEM(values, at)) != type) return DECLINED;
   if (kind == Py_None) return DONE;

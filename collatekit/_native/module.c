@@ -30,13 +30,14 @@ static PyObject *core_read(PyObject *module, PyObject *const *arguments, Py_ssiz
 
 static PyObject *core_match(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
   Reading reading;
-  if (count != 4)
+  if (count != 4 && count != 5)
     return PyErr_Format(PyExc_TypeError, "expected a pattern, its number of leaves, samples and most_bytes");
   Py_ssize_t leaves = PyLong_AsSsize_t(arguments[1]);
   PyObject *samples = start_reading(arguments[3], &reading) ? PySequence_Tuple(arguments[2]) : NULL;
   PyObject *fields = samples ? PyList_New(leaves) : NULL;
   Status status = fields ? PyTuple_GET_SIZE(samples) > 0 : FAILED;
   for (Py_ssize_t at = 0; fields && at < leaves; at++) PyList_SET_ITEM(fields, at, Py_NewRef(Py_None));
+  reading.columns = count == 5 && arguments[4] == Py_True;
   if (status == DONE) status = match_samples(arguments[0], samples, &reading, fields);
   Py_XDECREF(samples);
   if (status != DONE) Py_XDECREF(fields);

@@ -34,7 +34,7 @@ Status mask_lengths(const Table *table, bool left, PyObject **result) {
   PyObject *lengths = PyList_New(rows);
   Status status = lengths ? DONE : FAILED;
   for (int64_t row = 0; status == DONE && row < rows; row++) {
-    int64_t ones = count_ones(address_in(header) + row * width * itemsize, width, itemsize, left);
+    int64_t ones = count_ones(address_of(table, 0) + row * width * itemsize, width, itemsize, left);
     PyObject *length = ones < 0 ? NULL : PyLong_FromLongLong(ones);
     if (length)
       PyList_SET_ITEM(lengths, row, length);

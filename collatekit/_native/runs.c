@@ -97,7 +97,8 @@ static void write_values(const void *context, int64_t first, int64_t stop) {
     const int64_t *header = run->sample >= 0 && is_present(table, run->sample) ? header_of(table, run->sample) : NULL;
     char *target = series->target.data + run->place * strides[series->axis];
     if (table->dense && !series->axis) {
-      const char *source = header ? address_in(header) + run->start * cell * DTYPES[copy.source].itemsize : NULL;
+      const char *source =
+          header ? address_of(table, run->sample) + run->start * cell * DTYPES[copy.source].itemsize : NULL;
       write_line(&copy, target, source, 0, header ? run->length * cell : 0, run->length * cell);
       continue;
     }
@@ -106,7 +107,7 @@ static void write_values(const void *context, int64_t first, int64_t stop) {
       int64_t size = axis == series->axis ? run->length : series->shape[axis];
       axes[axis] = (Axis){size, size, 0, header ? header[SHAPE + table->ndim + axis] : 0, strides[axis]};
     }
-    const char *source = header ? address_in(header) + run->start * axes[series->axis].source_stride : NULL;
+    const char *source = header ? address_of(table, run->sample) + run->start * axes[series->axis].source_stride : NULL;
     write_box(&copy, target, source, axes, table->ndim);
   }
 }

@@ -117,7 +117,7 @@ static Status read_scalars(PyObject *values, PyObject *first, Table **result) {
   return DONE;
 }
 
-static bool is_dense(const Table *table, const int64_t *header) {
+bool is_dense(const Table *table, const int64_t *header) {
   int64_t nbytes = DTYPES[table->dtype].itemsize;
   for (int axis = table->ndim - 1; axis >= 0; axis--) {
     if (header[SHAPE + axis] > 1 && header[SHAPE + table->ndim + axis] != nbytes) return false;
@@ -205,7 +205,11 @@ static void table_dealloc(Table *table) {
 static PyObject *table_headers(Table *table, PyObject *unused) {
   npy_intp shape[] = {table->count, SHAPE + 2 * table->ndim};
   PyObject *array = PyArray_SimpleNew(2, shape, NPY_INT64);
-  if (array) memcpy(PyArray_DATA((PyArrayObject *)array), table->headers, shape[0] * shape[1] * sizeof(int64_t));
+  for (Py_ssize_t sample = 0; array && sample < table->count; sample++) {
+    int64_t *header = PyArray_GETPTR1((PyArrayObject *)array, sample);
+    memcpy(header, header_of(table, sample), shape[1] * sizeof *header);
+    header[ADDRESS] = (intptr_t)address_of(table, sample);
+  }
   return array;
 }
 
@@ -239,6 +243,16 @@ static PyObject *table_mask_lengths(Table *table, PyObject *left) {
   return mask_lengths(table, left == Py_True, &lengths) == DECLINED ? Py_NewRef(Py_None) : lengths;
 }
 
+static PyObject *table_cut(Table *table, PyObject *const *arguments, Py_ssize_t count) {
+  if (count != 3) return PyErr_Format(PyExc_TypeError, "expected shapes, absent and as_python");
+  Table *rows = NULL;
+  Status status =
+      arguments[0] == Py_None ? cut_evenly(table, &rows) : cut_by_shapes(table, arguments[0], arguments[1], &rows);
+  if (status == DONE && arguments[2] == Py_True) rows->library = PYTHON;
+  return status == DECLINED ? Py_NewRef(Py_None) : (PyObject *)rows;
+}
+
+static PyObject *get_count(Table *table, void *unused) { return PyLong_FromSsize_t(table->count); }
 static PyObject *get_values(Table *table, void *unused) { return Py_NewRef(table->owner); }
 static PyObject *get_kind(Table *table, void *unused) { return PyLong_FromLong(kind_of(table)); }
 static PyObject *get_library(Table *table, void *unused) { return Py_NewRef(library_names[table->library]); }
@@ -256,12 +270,14 @@ PyTypeObject TableType = {
         (PyMethodDef[]){
             {"headers", (PyCFunction)table_headers, METH_NOARGS},
             {"lengths", (PyCFunction)table_lengths, METH_NOARGS},
+            {"cut", (PyCFunction)(void (*)(void))table_cut, METH_FASTCALL},
             {"mask_lengths", (PyCFunction)table_mask_lengths, METH_O},
             {"within", (PyCFunction)table_within, METH_VARARGS},
             {NULL},
         },
     .tp_getset =
         (PyGetSetDef[]){
+            {"count", (getter)get_count},
             {"values", (getter)get_values},
             {"kind", (getter)get_kind},
             {"library", (getter)get_library},

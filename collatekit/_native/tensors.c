@@ -128,7 +128,7 @@ Status read_tensors(PyObject *values, Reading *reading, Table **result) {
       header[SHAPE + view.ndim + axis] = times(view.strides[axis], DTYPES[table->dtype].itemsize);
     }
     if (!view.data && product(header + SHAPE, view.ndim)) return DECLINED;  // a wrapper with no memory of its own
-    if (!reading->any_device) __builtin_prefetch(address_in(header));
+    if (!reading->any_device) __builtin_prefetch(address_of(table, sample));
   }
   return status == DONE ? check_plain(values, table->dtype) : status;
 }

@@ -8,7 +8,7 @@ Status common_shape(const Call *call, int64_t *shape) {
   const Table *table = call->table;
   bool ragged[MAX_AXES] = {false}, first = true;
   for (int at = 0; at < writer->ragged_count; at++) ragged[writer->ragged[at].axis] = true;
-  for (Py_ssize_t sample = 0; sample < table->count; sample++) {
+  for (Py_ssize_t sample = 0; sample < header_count(table); sample++) {
     const int64_t *header = header_of(table, sample);
     if (header[PRESENCE] == BLANK && !writer->ragged_count) return DECLINED;
     if (header[PRESENCE] != PRESENT) continue;

@@ -139,12 +139,13 @@ class CausalLM(TextRecipe):
         writes = {IDS: (self._ids_rules[ids.dtype], ids), LABELS: (self._labels_rule, documents.labels)}
         writes |= {key: (self._rules[key], column) for key, column in documents.others.items()}
         own = list(fields.own.values())
-        if not stores_its_values(fields.samples[0], {key: field.values for key, field in fields.own.items()}):
+        cls = fields.sample_type
+        if cls is not dict and not stores_its_values(
+            fields.samples[0], {key: it.values for key, it in fields.own.items()}
+        ):
             return
-        structure = (type(fields.samples[0]), *fields.keys)
-        self._unedited.offer(
-            structure, own, own, partial(compile_unedited, fields, writes, self.ignore_index, self.rows)
-        )
+        make = partial(compile_unedited, fields, writes, self.ignore_index, self.rows)
+        self._unedited.offer((cls, *fields.keys), fields.samples, own, own, make)
 
     def _pad(self, documents: Documents) -> dict[Any, Any]:
         ids, attention = documents.ids, documents.attention

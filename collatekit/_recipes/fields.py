@@ -13,8 +13,10 @@ from .._collator.planner import Planner, count_rows
 from .._collator.records import Lacking, open_records, require_optional
 from .._columns.destination import Destination
 from .._columns.field import Field, follow_first_foreign
+from .._columns.tables import open_field
 from .._rules import Rule
 from .._rules.settings import Settings
+from .._tables.whole import Records
 from .._tree import DICT, kind_of
 
 
@@ -32,7 +34,7 @@ class SampleReader:
     def open(self, samples: Sequence[Any], rows: int | None, sample_indices: Sequence[int] | None = None) -> OwnFields:
         destination = Destination(self._backend, self._device)
         destination.spell = self._spell
-        root = Field(samples, destination, (), sample_indices, rows and count_rows(len(samples), rows))
+        root = open_field(samples, destination, (), sample_indices, rows and count_rows(len(samples), rows))
         values, lacking = open_records(root) if self._are_mappings(root) else ({self.bare: samples}, {})
         keys = list(values)
         own = {key: root.child(key, values.pop(key)) for key in self.own if key in values}
@@ -76,6 +78,11 @@ class OwnFields:
 
     def __contains__(self, key: Any) -> bool:
         return key in self.own
+
+    @property
+    def sample_type(self) -> type:
+        """The first sample's."""
+        return dict if isinstance(self.samples, Records) else type(self.samples[0])
 
     def first_with(self, key: Any) -> int | None:
         return next(iter(self.own[key].rows), None)

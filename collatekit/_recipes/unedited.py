@@ -45,7 +45,7 @@ def compile_unedited(
     kinds = [table.kind for field in numbers if (table := field.table())]
     leaves = tuple(LeafPattern(at, None, kind, False, True) for at, kind in enumerate(kinds))
     pattern: Pattern = leaves[0]
-    if kind_of(cls := type(fields.samples[0])) == "mapping":
+    if kind_of(cls := fields.sample_type) == "mapping":
         pattern = RecordPattern(BY_KEY, cls, opener_of(cls), tuple(fields.keys), len(leaves), leaves)
     build = partial(_build, [IDS, MASK, *list(writes)[1:]])
     destination = fields.destination

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from types import NoneType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -26,6 +27,8 @@ from .._columns.field import Field
 from .._columns.gathering import as_list
 from .._columns.numbers import SEQUENCES
 from .._columns.reading import read
+from .._tables.arrays import Arrays
+from .._tables.whole import deferred
 from .._tree import is_array
 from .._views.field import FieldView
 from .._views.padded import PaddedView
@@ -169,6 +172,12 @@ class _CarriedMask(Rule):
         lengths, lead = extent[0], None
         if self.options.nested:
             field, lead = _unnest(field, extent)
+        table = field.table()
+        if table is not None and not table.absent and table.ndim == lengths.shape[1]:
+            with contextlib.suppress(CollateError):  # the standard route words it
+                mask = read(field, self.options.mask_dtype, kind="b")
+                if mask.table and (arrays := self.padding.write_by_core(mask, extent, lead=lead)):
+                    return arrays
         mask = read_carried_mask(field, lengths, np.flatnonzero(lengths.all(axis=1)).tolist(), self.options.mask_dtype)
         return self.padding.write_standard(mask, extent, lead)
 
@@ -182,6 +191,16 @@ class _CarriedMask(Rule):
 def _unnest(field: Field, leader: Extent | None) -> tuple[Field, Shape]:
     """The samples' sequences as samples of their own, equally many for each. Also the batch's first two axes."""
     count = None if leader is None else len(leader[0]) // field.row_count
+    whole = field.whole
+    if isinstance(whole, Arrays) and len(whole.levels) > 1:
+        most = int(whole.sizes().max())
+        if most and (count is None or most <= count):
+            count = count or most
+            owners = np.arange(len(whole)).repeat(count).tolist
+            items = field.with_values(
+                cast("Sequence[Any]", whole.items(count)), deferred(len(whole) * count, owners), field.row_count * count
+            )
+            return items, (field.row_count, count)
     groups: list[Sequence[Any]] = [()] * len(field.values)
     for row, value in zip(field.rows, map(as_list, field.present), strict=True):
         if type(value) is not list and is_array(value) and value.ndim:

@@ -1,0 +1,42 @@
+"""A table library's array or frame, where it is one sample's value. Its own conversion to NumPy may change it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._tables.reading import table_kind
+from .field import Field
+
+
+def require_faithful(field: Field, row: int) -> None:
+    """Refuse what `np.asarray` would turn into other numbers, or pair with other columns."""
+    value = field.values[row]
+    library, kind = table_kind(type(value))
+    if kind is None or library == "pandas":
+        return
+    columns = [value] if kind == "column" else value.columns if library == "pyarrow" else list(value)
+    if any(column.null_count if library == "pyarrow" else column.null_count() for column in columns):
+        raise field.error(
+            row, f"found a {type(value).__name__} that holds a null, which no array can.\nFill or drop its nulls."
+        )
+    if kind == "column":
+        return
+    first = next(at for at in field.rows if table_kind(type(field.values[at]))[1] == "table")
+    if (names := _names(value)) != (expected := _names(field.values[first])):
+        raise field.error(
+            row,
+            f"its columns are {names}, but sample {field.sample_index(first)} has {expected}.\n"
+            "Select the same columns, in the same order.",
+        )
+    joint = np.asarray(value)
+    for at, column in enumerate(map(np.asarray, columns)):
+        if column.dtype.kind in "iu" and joint.dtype.kind == "f" and column.tolist() != joint[:, at].tolist():
+            raise field.error(
+                row, f"its column {names[at]!r} has integers that {joint.dtype} cannot hold.\nCast the columns alike."
+            )
+
+
+def _names(table: Any) -> list[str]:
+    return table.column_names if hasattr(table, "column_names") else table.columns

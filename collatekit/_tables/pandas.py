@@ -1,0 +1,44 @@
+"""pandas' Series. Their index plays no part."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._base.errors import Path
+from .arrays import Arrays
+from .arrow import read_arrow
+from .whole import Whole, with_gaps
+
+
+def read_pandas(column: Any, path: Path) -> Any:
+    """A NumPy array, where the Series is one. A nullable Series is not, or its integers would turn into floats."""
+    dtype, count = column.dtype, len(column)
+    if isinstance(dtype, np.dtype):
+        return column.to_numpy()
+    stored = getattr(dtype, "pyarrow_dtype", None)
+    if stored is not None and (stored.num_fields or hasattr(stored, "extension_name") or _is_encoded_number(stored)):
+        return read_arrow(column.array.__arrow_array__(), path, from_pandas=True)
+    missing = np.asarray(column.isna())
+    if missing.all():
+        return [None] * count
+    absent = missing if missing.any() else None
+    present = column if absent is None else column[~absent]
+
+    def rows() -> list[Any]:
+        return with_gaps(present.astype(object).tolist(), absent)
+
+    if _is_numeric(getattr(dtype, "numpy_dtype", None)):
+        return Arrays(count, [present.to_numpy(dtype.numpy_dtype)], (), absent)
+    if hasattr(dtype, "categories") and _is_numeric(dtype.categories.dtype):
+        return Arrays(count, [dtype.categories.to_numpy()[present.array.codes]], (), absent, rows)
+    return Whole(count, rows)
+
+
+def _is_numeric(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+def _is_encoded_number(kind: Any) -> bool:
+    return hasattr(kind, "index_type") and str(kind.value_type).startswith(("int", "uint", "float", "double"))

@@ -1,0 +1,127 @@
+"""Any table, or a mapping of columns, as `Records`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from .._backends import HOST, cache_by_type, place_of
+from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, Path
+from .._base.options import is_iterable
+from .._tree import is_array, refusal_of
+from .arrays import Arrays
+from .arrow import read_arrow, read_arrow_table, require_distinct
+from .pandas import read_pandas
+from .polars import read_polars
+from .whole import Records
+
+EMPTY_BATCH = "the batch is empty; expected at least one sample."
+_KINDS = {
+    "pyarrow": {"Table": "table", "RecordBatch": "table", "Array": "column", "ChunkedArray": "column"},
+    "polars": {"DataFrame": "table", "Series": "column", "LazyFrame": "lazy"},
+    "pandas": {"DataFrame": "table", "Series": "column"},
+}
+
+
+@cache_by_type
+def table_kind(cls: type) -> tuple[str | None, str | None]:
+    """The library of a table's class, and whether it is a "table", a "column" or "lazy"."""
+    for library, kinds in _KINDS.items():
+        for name, kind in kinds.items() if sys.modules.get(library) else ():
+            if issubclass(cls, getattr(sys.modules[library], name)):
+                return library, kind
+    return None, None
+
+
+def is_table(value: Any) -> bool:
+    return hasattr(value, "keys") or table_kind(type(value))[1] in ("table", "lazy")
+
+
+class TableRows(Records):
+    """The samples that a table holds. It is not read until they are needed, since a compiled plan may not need that."""
+
+    absent = None
+
+    def __init__(self, source: Any, limit: int | None = None) -> None:
+        """With `limit`, only that many rows are read."""
+        self.source = source
+        self._limit = limit
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("columns", "count"):
+            raise AttributeError(name)
+        records = _read_table(self.source, (), self._limit)
+        self.columns, self.count = records.columns, records.count
+        return getattr(records, name)
+
+
+def _read_table(table: Any, path: Path, limit: int | None) -> Records:
+    library, kind = table_kind(type(table))
+    if len(path) > MAX_DEPTH:
+        raise CollateError(TOO_DEEP, path=path)
+    if kind == "lazy":
+        raise CollateError("found a LazyFrame, which holds no rows yet.\nCall collect() on it.", path=path)
+    if kind == "table" and library == "pyarrow":
+        columns = read_arrow_table(table if limit is None else table.slice(0, limit), path)
+    else:
+        names = _names(table, library, kind)
+        require_distinct(names, path)
+        columns = {name: read_column(table[name], (*path, name), limit) for name in names}
+    first = next(iter(columns), None)
+    count = len(columns[first]) if columns else 0
+    for name, values in columns.items():
+        if len(values) != count:
+            raise CollateError(f"{len(values)} rows, but column {first!r} has {count}.", path=(*path, name))
+    if not count:
+        raise CollateError(EMPTY_BATCH)
+    return Records(columns, count)
+
+
+def _names(table: Any, library: str | None, kind: str | None) -> list[Any]:
+    if library == "polars" and kind == "table":
+        return table.columns
+    if hasattr(table, "keys"):
+        return list(table.keys())
+    if hasattr(table, "column_names") and hasattr(table, "__len__"):  # a `datasets.Dataset`
+        return list(table.column_names)
+    raise CollateError(
+        f"expected a mapping of columns, an Arrow table or a DataFrame, but found {type(table).__name__}."
+    )
+
+
+def read_column(column: Any, path: Path, limit: int | None = None) -> Any:
+    """A sequence with a value for each row."""
+    library, kind = table_kind(type(column))
+    if hasattr(column, "iloc"):
+        if column.ndim != 1:
+            raise CollateError("found a DataFrame, but expected one column.\nGive each its own name.", path=path)
+        column = read_pandas(column if limit is None else column.iloc[:limit], path)
+        if not isinstance(column, np.ndarray):
+            return column
+    elif kind == "column":
+        return (read_arrow if library == "pyarrow" else read_polars)(column if limit is None else column[:limit], path)
+    elif kind is not None or isinstance(column, Mapping):
+        return _read_table(column, path, limit)
+    if isinstance(column, str | bytes | set) or not is_iterable(column):
+        raise CollateError(f"found {type(column).__name__}, but expected one value for each sample.", path=path)
+    if is_array(column):
+        return _read_array(column if limit is None or limit >= column.shape[0] else column[:limit, ...], path)
+    if hasattr(column, "to_pylist"):
+        return column.to_pylist()[:limit]
+    if isinstance(column, np.ndarray):
+        return column[:limit].tolist() if column.ndim == 1 else list(column[:limit].copy())
+    return list(islice(column, limit))
+
+
+def _read_array(array: Any, path: Path) -> Any:
+    place = place_of(array)
+    if reason := refusal_of(type(array)) or place.refusal([array]):
+        raise CollateError(f"found {reason}.", path=path)
+    count, *shape = map(int, array.shape)
+    if place is HOST and (type(array) not in (np.ndarray, np.memmap) or not HOST.knows(array.dtype)):
+        return list(array.copy())
+    return Arrays(count, [np.asarray(array) if place is HOST else array], shape) if count else []

@@ -1,0 +1,80 @@
+"""A table's column as a sequence of rows, which become Python objects only if something asks for one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from .._native._core import Table
+
+Flags = np.ndarray[Any, np.dtype[np.bool_]]
+
+
+class Whole:
+    """Its rows are the specification: whatever works on the column as a whole must give what they would.
+
+    It is no subclass of `Sequence`, since `isinstance` is slow with those.
+    """
+
+    def __init__(
+        self, count: int, make_rows: Callable[[], list[Any]], cls: type | None = None, absent: Flags | None = None
+    ) -> None:
+        """`cls` is the type of the rows that are not `absent`, if that is known. At least one must be there."""
+        self.count = count
+        self.cls = cls
+        self.absent = absent
+        self._make_rows = make_rows
+
+    @cached_property
+    def rows(self) -> list[Any]:
+        return self._make_rows()
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.rows[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.rows)
+
+    def table(self, most_bytes: int) -> Table | None:
+        """The column as the core reads it, if it can do so without the rows."""
+        return None
+
+
+Sequence.register(Whole)
+
+
+def deferred(count: int, make_rows: Callable[[], list[Any]]) -> Sequence[Any]:
+    return cast("Sequence[Any]", Whole(count, make_rows))
+
+
+class Records(Whole):
+    """Columns side by side, such as a table's or a struct's. A row is a dict. Where it is absent, so are its values."""
+
+    cls = dict
+
+    def __init__(self, columns: dict[Any, Any], count: int, absent: Flags | None = None) -> None:
+        self.columns = columns
+        self.count = count
+        self.absent = absent
+
+    @cached_property
+    def rows(self) -> list[Any]:
+        rows = [dict(zip(self.columns, row, strict=True)) for row in zip(*self.columns.values(), strict=True)]
+        return (
+            rows
+            if self.absent is None
+            else [None if gone else row for row, gone in zip(rows, self.absent, strict=True)]
+        )
+
+
+def with_gaps(values: Sequence[Any], absent: Flags | None) -> list[Any]:
+    """The values of the rows that are there, with None for the others."""
+    found = iter(values)
+    return list(found) if absent is None else [None if gone else next(found) for gone in absent.tolist()]
