@@ -43,7 +43,6 @@ class Batcher(Value):
         """The batch of these samples."""
         return hand_over(self._collate, samples)
 
-    @uncompiled
     def from_columns(self, columns: Any) -> Any:
         """The batch of an Arrow table or record batch, a pandas or polars frame, or a mapping of columns.
 

@@ -10,7 +10,7 @@ from .._backends.registry import plain_type
 from .._columns.field import FOR_TABLES, Field
 from .._rules import Rule
 from .._rules.settings import Positions
-from .._tables.reading import is_table
+from .._tables.reading import table_kind
 from .._tables.whole import Records
 from .._tree import DICT, RECORDS, TUPLE, Container, children, container_of, is_array, kind_of
 from .classify import mismatch
@@ -32,7 +32,7 @@ def common_container(field: Field, rule: Any) -> Container:
         raise mismatch(field, next(row for row in field.rows if type(field.values[row]) is not type(first)))
     if rule is not None:
         fitting = {"tuple", "list", "named tuple"} if isinstance(rule, Positions) else {*RECORDS, "list"}
-        if not kinds <= fitting and is_table(first):
+        if not kinds <= fitting and table_kind(type(first))[1] in ("table", "lazy"):
             raise field.error(field.rows[0], f"found a {type(first).__name__} as one sample.\n{FOR_TABLES}")
         if not kinds <= fitting:
             form = "tuple" if isinstance(rule, Positions) else "dict"

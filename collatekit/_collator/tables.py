@@ -2,23 +2,72 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sized
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import _native
 from .._native.patterns import BY_KEY, LeafPattern, Pattern
 from .._tables.arrays import Arrays
+from .._tables.arrow import read_field, unregistered_tensors
+from .._tables.polars import read_polars
+from .._tables.reading import table_kind
 from .._tables.whole import Records, Whole
+
+if TYPE_CHECKING:
+    from .._native._core import Table
 
 
 def match_table(pattern: Pattern, leaves: int, table: Any, most_bytes: int) -> tuple[list[Any] | None, Sized]:
     """Each leaf's table or values, unless a column does not fit. Also something as long as the table."""
-    if type(table.source) is dict:  # if it holds only arrays, it need not even be read
-        fields = _native.core.match(pattern, leaves, (table.source,), most_bytes, True)
+    source = table.source
+    if type(source) is dict:  # if it holds only arrays, Python need not read it
+        fields = _native.core.match(pattern, leaves, (source,), most_bytes, True)
         if fields:
             return fields, range(fields[0].count)
     fields = [None] * leaves
+    library, kind = table_kind(type(source))
+    if kind == "table" and library != "pandas":
+        rows = range(len(source))
+        return fields if rows and _streams_fit(pattern, source, library, fields, most_bytes) else None, rows
     return fields if _fits(pattern, table, fields, most_bytes) else None, table
+
+
+def _streams_fit(pattern: Pattern, table: Any, library: str | None, fields: list[Any], most_bytes: int) -> bool:
+    """The core reads the plainest columns of Arrow and polars by itself."""
+    names = table.column_names if library == "pyarrow" else table.columns
+    if isinstance(pattern, LeafPattern) or tuple(names) != pattern.keys[: pattern.seen]:
+        return False
+    for at, child in enumerate(pattern.children):
+        if at >= len(names):
+            column = [None] * len(table)
+        elif (
+            isinstance(child, LeafPattern)
+            and child.kind is not None
+            and (found := _stream(table, library, at, most_bytes))
+        ):
+            fields[child.number] = found
+            if found.kind != child.kind or (found.absent and (child.cls is not None or not child.optional)):
+                return False
+            continue
+        else:
+            path = (names[at],)
+            if library == "pyarrow":
+                column = read_field(table.column(at), table.field(at), path)
+            else:
+                column = read_polars(table.to_series(at), path)
+        if not _fits(child, column, fields, most_bytes):
+            return False
+    return True
+
+
+def _stream(table: Any, library: str | None, at: int, most_bytes: int) -> Table | None:
+    if library == "pyarrow" and unregistered_tensors(table.field(at)):
+        return None
+    column = table.column(at) if library == "pyarrow" else table.to_series(at)
+    if not hasattr(column, "__arrow_c_stream__"):  # a record batch's
+        column = sys.modules["pyarrow"].chunked_array([column])
+    return _native.core.read_arrow(column.__arrow_c_stream__(), most_bytes)
 
 
 def _fits(pattern: Pattern, column: Any, fields: list[Any], most_bytes: int) -> bool:

@@ -17,7 +17,7 @@ def require_faithful(field: Field, row: int) -> None:
     if kind is None or library == "pandas":
         return
     columns = [value] if kind == "column" else value.columns if library == "pyarrow" else list(value)
-    if any(column.null_count if library == "pyarrow" else column.null_count() for column in columns):
+    if any(_holds_null(column, library) for column in columns):
         raise field.error(
             row, f"found a {type(value).__name__} that holds a null, which no array can.\nFill or drop its nulls."
         )
@@ -40,3 +40,11 @@ def require_faithful(field: Field, row: int) -> None:
 
 def _names(table: Any) -> list[str]:
     return table.column_names if hasattr(table, "column_names") else table.columns
+
+
+def _holds_null(column: Any, library: str | None) -> bool:
+    if library == "pyarrow":
+        return bool(column.null_count)  # its lists become object arrays, which are refused
+    while not column.null_count() and hasattr(column.dtype, "size"):  # its Arrays become axes
+        column = column.explode(empty_as_null=False)
+    return bool(column.null_count())

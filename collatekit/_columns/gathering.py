@@ -56,8 +56,8 @@ def _values(field: Field, dtype: str | None, kind: str, defer: bool) -> Column:
 
 def _whole(field: Field, whole: Arrays, shapes: list[Shape], dtype: str | None, defer: bool) -> Column:
     """A table's column, by one copy of its buffers."""
-    chunks = field.with_values(whole.chunks, [field.sample_index(0)] * len(whole.chunks))
     if whole.keeps_dtype:
+        chunks = Field(whole.chunks, field.destination, field.path)
         output, compute, arrays = _gather(chunks, whole.chunks, chunks.rows)
         arrays = HOST.lower(arrays)[1] if compute is HOST else arrays
     else:

@@ -77,6 +77,9 @@ class Writer:
 def read(values: Sequence[Any], most_bytes: int, tuples: bool, any_device: bool, /) -> Table | None:
     """The table of arrays, tensors, NumPy scalars, Python numbers or lists of those numbers, with None where absent."""
 
+def read_arrow(stream: object, most_bytes: int, /) -> Table | None:
+    """The table of a column of numbers or of lists of them, from what its `__arrow_c_stream__` gave."""
+
 def view(cells: np.ndarray[Any, Any], lengths: Ints, /) -> Table | None:
     """The table of sequences that lie one after another on axis 0."""
 

@@ -157,6 +157,10 @@ void write_box(const Copy *copy, char *target, const char *source, Axis *axes, i
 bool values_within(const Table *table, double low, double high);
 Status take_runs(PyArrayObject *cells, PyArrayObject *starts, PyArrayObject *sizes, PyArrayObject *out);
 
+// arrow.c
+
+Status read_arrow(PyObject *stream, const Reading *reading, Table **table);
+
 // columns.c. Each takes a table of a column's chunks, and gives that of its rows.
 
 Status cut_evenly(Table *chunks, Table **rows);

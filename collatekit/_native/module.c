@@ -28,6 +28,14 @@ static PyObject *core_read(PyObject *module, PyObject *const *arguments, Py_ssiz
   return answer(status, table);
 }
 
+static PyObject *core_read_arrow(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
+  Reading reading;
+  if (count != 2) return PyErr_Format(PyExc_TypeError, "expected a stream and most_bytes");
+  Table *table = NULL;
+  Status status = start_reading(arguments[1], &reading) ? read_arrow(arguments[0], &reading, &table) : FAILED;
+  return answer(status, table);
+}
+
 static PyObject *core_match(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
   Reading reading;
   if (count != 4 && count != 5)
@@ -89,6 +97,7 @@ static PyModuleDef definition = {
     .m_methods =
         (PyMethodDef[]){
             {"read", (PyCFunction)(void (*)(void))core_read, METH_FASTCALL},
+            {"read_arrow", (PyCFunction)(void (*)(void))core_read_arrow, METH_FASTCALL},
             {"match", (PyCFunction)(void (*)(void))core_match, METH_FASTCALL},
             {"rows", (PyCFunction)(void (*)(void))core_rows, METH_FASTCALL},
             {"blend", core_blend, METH_VARARGS},

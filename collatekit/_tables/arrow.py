@@ -50,7 +50,7 @@ def read_arrow_table(table: Any, path: Path) -> dict[Any, Any]:
     require_distinct(names, path)
     columns = {}
     for at, name in enumerate(names):
-        columns[name] = _read_field(table.column(at), schema.field(at), (*path, name), False, False)
+        columns[name] = read_field(table.column(at), schema.field(at), (*path, name))
     return columns
 
 
@@ -60,10 +60,18 @@ def require_distinct(names: Sequence[Any], path: Path) -> None:
         raise CollateError("several columns have this name.\nRename or drop all but one.", path=(*path, twice))
 
 
-def _read_field(column: Any, field: Any, path: Path, in_struct: bool, from_pandas: bool) -> Any:
-    extension = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
-    if extension.startswith("ray.") and is_tensor_type(extension) and not hasattr(field.type, "extension_name"):
-        return unknown_tensors(len(column), extension, path)
+def unregistered_tensors(field: Any) -> str | None:
+    """The name of Ray's tensor type, if a field had that in its file but now has only its flat lists."""
+    metadata = field.metadata
+    name = metadata.get(b"ARROW:extension:name", b"").decode() if metadata else ""
+    return (
+        name if name.startswith("ray.") and is_tensor_type(name) and not hasattr(field.type, "extension_name") else None
+    )
+
+
+def read_field(column: Any, field: Any, path: Path, in_struct: bool = False, from_pandas: bool = False) -> Any:
+    if name := unregistered_tensors(field):
+        return unknown_tensors(len(column), name, path)
     return read_arrow(column, path, in_struct, from_pandas)
 
 
@@ -147,7 +155,7 @@ def _read_struct(column: Any, path: Path, from_pandas: bool) -> Records | None:
     fields = list(column.type)
     require_distinct([field.name for field in fields], path)
     columns = {
-        field.name: _read_field(child, field, (*path, field.name), True, from_pandas)
+        field.name: read_field(child, field, (*path, field.name), True, from_pandas)
         for field, child in zip(fields, column.flatten(), strict=True)
     }
     return Records(columns, len(column), _absent(column)) if columns else None
