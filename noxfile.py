@@ -11,6 +11,7 @@ nox.options.sessions = ["lint", "types", "numpy"]
 
 TORCH = "torch==2.13.0"
 TESTING = ["pytest", "pytest-xdist", "hypothesis"]
+TABLES = ["pyarrow", "polars", "pandas"]
 ARRAYS = [TORCH, "jax", "array-api-strict"]
 
 
@@ -67,9 +68,16 @@ def jax(session):
 
 
 @nox.session(tags=["tests"])
+def tables(session):
+    """Arrow, polars and pandas tables, on every backend: with the compiled core and without."""
+    covered = "numpy,torch,jax,strict,tables"
+    test(session, covered, *ARRAYS, *TABLES, paths=["tests/with_tables"], ways=("1", "0"))
+
+
+@nox.session(tags=["tests"])
 def pipelines(session):
     """Conversions between libraries, real models and other loaders, and the whole manual."""
-    packages = ["transformers", "accelerate", "datasets", "grain", "torchdata", "ray[data]", "pandas", "pillow"]
+    packages = ["transformers", "accelerate", "datasets", "grain", "torchdata", "ray[data]", "pillow", *TABLES]
     paths = [
         "tests/with_models",
         "tests/with_pipelines",
@@ -77,7 +85,7 @@ def pipelines(session):
         "tests/test_dtypes.py",
         "tests/test_docs.py",
     ]
-    test(session, "numpy,torch,jax,strict,models,pipelines", *ARRAYS, *packages, paths=paths)
+    test(session, "numpy,torch,jax,strict,models,pipelines,tables", *ARRAYS, *packages, paths=paths)
 
 
 @nox.session(tags=["tests"], venv_backend="micromamba", python="3.14")
@@ -116,9 +124,9 @@ def package(session):
 @nox.session
 def fuzz(session):
     """100,000 drawn cases on each route against the oracle, and as many calls with the core and without."""
-    paths = ["tests/test_fuzz.py", "tests/with_jax", "tests/core", "tests/test_plans.py"]
-    chosen = ["--cases", "100000", "-k", "oracle or drawn_calls or fresh"]
-    test(session, "numpy,torch,jax,strict", *ARRAYS, paths=[*chosen, *paths])
+    paths = ["tests/test_fuzz.py", "tests/with_jax", "tests/core", "tests/test_plans.py", "tests/with_tables"]
+    chosen = ["--cases", "100000", "-k", "oracle or drawn_calls or drawn_tables or fresh"]
+    test(session, "numpy,torch,jax,strict,tables", *ARRAYS, *TABLES, paths=[*chosen, *paths])
 
 
 @nox.session
@@ -126,7 +134,7 @@ def sanitizers(session):
     """The NumPy and torch tests and a long fuzz run, with the core built under ASan and UBSan. It needs gcc."""
     work_in_a_copy(session)
     flags = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -fno-wrapv -g"
-    session.install(*TESTING, TORCH, "-e", ".", env={"CFLAGS": flags})
+    session.install(*TESTING, TORCH, *TABLES, "-e", ".", env={"CFLAGS": flags})
     runtimes = [
         session.run("gcc", f"-print-file-name={name}.so", external=True, silent=True)
         for name in ("libasan", "libstdc++")
@@ -143,7 +151,7 @@ def sanitizers(session):
         "--cases",
         "10000",
     ]
-    session.run("pytest", "-q", "-n", "auto", "--with", "numpy,torch", *chosen, *session.posargs, env=env)
+    session.run("pytest", "-q", "-n", "auto", "--with", "numpy,torch,tables", *chosen, *session.posargs, env=env)
 
 
 @nox.session(venv_backend="none")

@@ -2,12 +2,17 @@
 
 import os
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
 from collatekit import _native
+from collatekit._tables.arrays import Arrays
+from collatekit._tables.whole import Records, Whole
 from tests.examples import EXAMPLES
 from tests.libraries import ROUTES, Library, library_of
+
+GROUPS = ("models", "pipelines", "tables")
 
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -23,7 +28,7 @@ def pytest_addoption(parser):
         "--with",
         dest="covered",
         default="numpy,torch,jax,strict",
-        help=f"any of {', '.join(ROUTES)}, models and pipelines; a folder with_NAME runs only if NAME is among them",
+        help=f"any of {', '.join([*ROUTES, *GROUPS])}; a folder with_NAME runs only if NAME is among them",
     )
     parser.addoption("--cases", type=int, default=400, help="how many drawn cases test_fuzz runs on each route")
 
@@ -37,7 +42,7 @@ def pytest_configure(config):
 
 def covered(config):
     names = config.getoption("covered").split(",")
-    if unknown := set(names) - {*ROUTES, "models", "pipelines"}:
+    if unknown := set(names) - {*ROUTES, *GROUPS}:
         raise pytest.UsageError(f"--with does not know {unknown}")
     return names
 
@@ -88,3 +93,16 @@ def other(request):
 def backends(request):
     """The libraries that drawn calls may use, by the names that `backend=` takes."""
     return ["numpy", *(name for name in ("torch", "jax") if name in covered(request.config))]
+
+
+@pytest.fixture
+def no_rows(monkeypatch):
+    """Fails a test in which a table's column turns into Python objects."""
+
+    def rows(column):
+        make = getattr(column, "_make_rows", None)
+        assert isinstance(getattr(make, "__self__", None), np.ndarray), "a column was read by row"  # these are indices
+        return make()
+
+    for cls in (Whole, Records, Arrays):
+        monkeypatch.setattr(cls, "rows", property(rows))

@@ -10,7 +10,7 @@ EXAMPLES = {
     "torch": ["translation_rnn", "mixup", "detection", "torch_loader"],
     "jax": ["jax_training", "jax_hosts"],
     "models": ["finetune", "hf_trainer"],
-    "pipelines": ["hf_datasets", "grain_loader", "ray_data"],
+    "pipelines": ["hf_datasets", "grain_loader", "ray_data", "table_loader", "pack_corpus", "pack_corpus_ray"],
 }
 
 

@@ -155,3 +155,36 @@ def test_unpad_checks_its_lengths(lib):
     for lengths in ([3, 1], [1], [1, -1], [1.5, 1]):
         with pytest.raises(ck.CollateError):
             ck.unpad(lib([[1, 2], [3, 4]]), lengths)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "options"),
+    [
+        ((), 0, {}),
+        ((2,), 0, {"side": "left", "multiple_of": 4}),
+        ((2,), 0, {"fill": [8, 9], "batch_first": False}),
+        ((2,), 1, {"max_length": 2, "truncate": "left"}),
+        ((2,), 1, {"fill": [[8], [9]]}),
+        ((2, 3), -2, {"fill": -1}),
+    ],
+)
+def test_a_ragged_pads_as_its_samples_do(lib, shape, axis, options):
+    rows = [np.arange(size * np.prod(shape, dtype=int)).reshape(size, *shape) + size for size in (3, 0, 1)]
+    samples = lib.each(*[np.moveaxis(row, 0, axis) for row in rows], dtype="int16")
+    expected = ck.pad(samples, axis=axis, **options)
+    for joined in (ck.concat(samples, axis=axis), ck.collate(samples, ck.Concat(axis, offsets=True, multiple_of=8))):
+        found = ck.pad(joined, axis=axis, **options)
+        assert lib.plain(found) == lib.plain(expected)
+        assert list(map(lib.dtype_of, found)) == list(map(lib.dtype_of, expected))
+
+
+def test_a_ragged_is_checked_and_copied(lib, no_rows):
+    values = lib([1, 2, 3, 4])
+    assert lib.plain(ck.pad(ck.Ragged(values, [1, 2, 4])).values) == [[2, 0], [3, 4]]
+    assert lib.plain(ck.pad(ck.Ragged(values, [2, 2]), length=1).mask) == [[False]]
+    assert not np.shares_memory(lib.host(ck.pad(ck.Ragged(values, [0, 4])).values), lib.host(values))
+    for offsets in ([0, 5], [0, 3, 2], [0], [[0, 1]], [0.0, 1.0], [-1, 2]):
+        with pytest.raises(ck.CollateError, match=r"offsets|empty"):
+            ck.pad(ck.Ragged(values, offsets))
+    with pytest.raises(ck.CollateError, match="sample 1: length 3"):
+        ck.pad(ck.Ragged(values, [0, 1, 4]), max_length=2)

@@ -3,12 +3,14 @@
 import collections
 import dataclasses
 import pickle
+import random
 import types
 
 import numpy as np
 import pytest
 
 import collatekit as ck
+from tests.calls import odd_layout
 
 Point = collections.namedtuple("Point", "x y")
 
@@ -189,6 +191,32 @@ def test_from_columns(lib):
     for columns in ({"x": [[1]], "y": [1, 2]}, {"x": "ab"}, {"x": []}, [1]):
         with pytest.raises(ck.CollateError):
             collator.from_columns(columns)
+
+
+def test_a_mapping_of_arrays_is_copied_whole(lib, no_rows):
+    grid = np.arange(24, dtype="int16").reshape(4, 3, 2)
+    rules = {"padded": ck.Pad(-1, length=4), "joined": ck.Concat(offsets=True), "turned": ck.Stack(1, dtype="float32")}
+    collator = ck.Collator(rules | {"nested": ck.Pad(nested=True, multiple_of=4)}, rows=5)
+    for count in (4, 4, 4, 2):
+        columns = {key: lib(grid[:count]) for key in (*rules, "nested", "plain")} | {"n": lib(grid[:count, 1, 1])}
+        expected = collator([{key: lib(lib.host(it)[at]) for key, it in columns.items()} for at in range(count)])
+        assert lib.plain(collator.from_columns(columns)) == lib.plain(expected)
+
+
+@pytest.mark.parametrize("rule", [None, ck.Pad(), ck.Keep()])
+def test_numpy_columns_in_any_layout(rule, tmp_path):
+    grid = np.arange(24).reshape(4, 3, 2)
+    np.save(tmp_path / "grid.npy", grid)
+    layouts = [odd_layout(random.Random(seed), grid) for seed in range(30)]
+    collator = ck.Collator({"x": rule})
+    for column in [grid] * 3 + [np.load(tmp_path / "grid.npy", mmap_mode="r"), *layouts]:
+        batch = collator.from_columns({"x": column, "y": column[:, 1, 1]})
+        assert np.array_equal(batch["x"], grid) and batch["y"].tolist() == [3, 9, 15, 21]
+        assert not any(np.shares_memory(each, column) for each in (batch["x"][0], batch["y"]))
+    with pytest.raises(ck.CollateError, match=r"field \['y'\]: 3 rows, but column 'x' has 4"):
+        collator.from_columns({"x": grid, "y": grid[:3, 1, 1]})
+    with pytest.raises(ck.CollateError, match=r"field \['x'\]: found a masked array"):
+        collator.from_columns({"x": np.ma.masked_less(grid, 2), "y": grid[:, 1, 1]})
 
 
 def test_it_is_an_immutable_value(lib):

@@ -80,3 +80,11 @@ def test_views_and_subclasses(lib):
     ):
         for batch in (ck.stack([view, view]), ck.pad([view, view]).values):
             assert batch.is_contiguous() and batch.device == base.device and batch.tolist() == [view.tolist()] * 2
+
+
+def test_columns_and_a_ragged_keep_gradients(lib):
+    values, collator = lib([[1.0], [2.0], [3.0]]).requires_grad_(), ck.Collator()
+    for _ in range(3):
+        collator.from_columns({"x": values.detach()})
+    (collator.from_columns({"x": values})["x"].sum() + ck.pad(ck.Ragged(values, [0, 0, 2])).values.sum()).backward()
+    assert values.grad.tolist() == [[2], [2], [1]]

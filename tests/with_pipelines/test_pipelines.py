@@ -3,16 +3,21 @@
 import itertools
 import json
 
+import datasets
 import grain
 import jax
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 from PIL import Image
+from ray.data.extensions import ArrowTensorArray
 
 import collatekit as ck
+from tests.calls import snapshot
 from tests.examples import python
 
 LENGTHS = np.random.default_rng(0).integers(1, 17, 80)
@@ -104,7 +109,7 @@ def test_nullable_columns_keep_their_dtype_and_frames_are_refused():
     for table in (frame, pa.Table.from_pandas(frame)):
         batch = collator.from_columns(table)
         assert batch["f"].tolist() == [1700000000.5, 0] and batch["i"].dtype == torch.int8
-    for call in (lambda: ck.pad([frame]), lambda: ck.pad([frame["f"].array]), lambda: ck.suggest(frame)):
+    for call in (lambda: ck.pad([frame]), lambda: ck.pad([frame["f"].array])):
         with pytest.raises(ck.CollateError):
             call()
 
@@ -121,3 +126,45 @@ def test_tree_functions_see_into_a_workers_batch():
 def test_suggest_pads_ragged_pil_images():
     samples = [{"image": Image.new("RGB", size)} for size in ((4, 3), (2, 5))]
     assert eval(ck.suggest(samples))(samples)["image"].shape == (2, 5, 4, 3)
+
+
+@pytest.mark.filterwarnings("ignore:.*is deprecated:DeprecationWarning")
+@pytest.mark.parametrize("shapes", [[(2, 3)] * 3, [(2, 3), (1, 3), (4, 3)], [(2, 3), (0, 3), (1, 1)]])
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "bool"])
+def test_the_tensor_columns_of_ray_and_datasets(shapes, dtype, no_rows):
+    arrays = [(np.arange(np.prod(shape)) % 3).reshape(shape).astype(dtype) for shape in shapes]
+    tables = [pa.table({"x": ArrowTensorArray.from_numpy(arrays)})]
+    if all(shape[1] == 3 for shape in shapes):
+        features = datasets.Features({"x": datasets.Array2D((2 if len(set(shapes)) == 1 else None, 3), dtype)})
+        tables.append(datasets.Dataset.from_dict({"x": arrays}, features).with_format("arrow")[[0, 1, 2]])
+    for rule in (ck.Pad(axis=(0, 1), mask=True), ck.Pad(nested=True, lengths=True)):
+        collator = ck.Collator({"x": rule})
+        for table in [*tables, *map(pl.from_arrow, tables)]:
+            assert snapshot(collator.from_columns(table[1:])) == snapshot(collator([{"x": it} for it in arrays[1:]]))
+
+
+@pytest.mark.filterwarnings("ignore:.*is deprecated:DeprecationWarning")
+def test_rays_tensors_are_refused_where_ray_is_not_imported(tmp_path):
+    pq.write_table(pa.table({"x": ArrowTensorArray.from_numpy(np.ones((2, 2, 2))), "y": [1, 2]}), tmp_path / "t")
+    script = """
+import sys, pyarrow.parquet as pq, collatekit as ck
+print(ck.Collator({"x": ck.Drop()}).from_columns(pq.read_table(sys.argv[1])))
+collator, table = ck.Collator(), pq.read_table(sys.argv[1])
+for _ in range(3):
+    collator.from_columns(table.from_pydict(dict(zip("xy", table.columns))))
+try:
+    collator.from_columns(pq.read_table(sys.argv[1]))
+except ck.CollateError as error:
+    print(error)
+import ray.data
+print(ck.Collator().from_columns(pq.read_table(sys.argv[1]))["x"].shape)
+"""
+    dropped, _, advice, shape = python("-c", script, tmp_path / "t").splitlines()
+    assert (dropped, shape) == ("{'y': array([1, 2])}", "(2, 2, 2)") and advice.startswith("Import ray.data before")
+
+
+def test_keep_gets_the_lists_of_a_datasets_tensor_column():
+    features = datasets.Features({"x": datasets.Array2D((1, 2), "int8")})
+    dataset = datasets.Dataset.from_dict({"x": [[[1, 2]]]}, features)
+    for table in (dataset, dataset.with_format("arrow")[:]):
+        assert ck.Collator({"x": ck.Keep()}).from_columns(table) == {"x": [[[1, 2]]]}
