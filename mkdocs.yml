@@ -8,6 +8,7 @@ nav:
   - rules.md
   - recipes.md
   - packing.md
+  - tables.md
   - pipelines.md
   - devices.md
   - laws.md
