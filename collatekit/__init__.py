@@ -6,18 +6,22 @@ from ._arrays.time_major import TimeMajor, pack_time_major, unpack_time_major
 from ._backends.memory import release_memory
 from ._base.errors import CollateError
 from ._base.public import publish as _publish
+from ._batches.moving import move
 from ._collator.collator import Collator, collate, split, unbatch
 from ._inspect.describe import describe
 from ._inspect.suggest import suggest
 from ._planning.bins import plan_packs
 from ._planning.sampler import TokenBatchSampler
+from ._planning.splits import plan_splits
 from ._recipes.causal import CausalLM
 from ._recipes.masked import MaskedLM
 from ._recipes.mixing import CutMix, MixUp
 from ._recipes.pack import Pack
 from ._recipes.preference import Preference
 from ._recipes.seq2seq import Seq2Seq
-from ._rules import Concat, Drop, Keep, Pad, Stack
+from ._rules import Concat, Custom, Drop, Keep, Pad, Stack
+from ._tree.register import register
+from ._views.like import Like
 
 __version__ = "0.1.0"
 
@@ -26,9 +30,11 @@ __all__ = [
     "CollateError",
     "Collator",
     "Concat",
+    "Custom",
     "CutMix",
     "Drop",
     "Keep",
+    "Like",
     "MaskedLM",
     "MixUp",
     "Pack",
@@ -44,9 +50,12 @@ __all__ = [
     "concat",
     "describe",
     "length_mask",
+    "move",
     "pack_time_major",
     "pad",
     "plan_packs",
+    "plan_splits",
+    "register",
     "release_memory",
     "segment_mask",
     "split",

@@ -3,7 +3,9 @@
 It runs as a script, under caps on memory and time: `python -m tests.hostile numpy,torch`.
 """
 
+import contextlib
 import copy
+import dataclasses
 import inspect
 import json
 import pickle
@@ -96,12 +98,32 @@ def use(batcher, samples):
         batch = batcher(samples)
     if hasattr(batcher, "unbatch"):
         repr(ck.describe(batch, batcher)), batcher.unbatch(batch), batcher.split(batch, 2, trim=True)
+        batcher.join([batch, batcher.take(batch, [-1, 0], trim=True)])
 
 
 def use_rule(rule):
     samples = [{"x": [1, 2], "y": [1]}] * 2
     use(ck.Collator({"x": rule}), samples)
     use(ck.Collator(rule), [[1, 2]] * 2)
+
+
+def use_like(like):
+    for batcher in (ck.Collator(RULES), ck.Collator({"input_ids": RULES["labels"]}), ck.CausalLM(0, flatten=True)):
+        batch = batcher(
+            [{"input_ids": row, "labels": row} for row in ROWS]
+            if "labels" in repr(batcher)
+            else [{"input_ids": row} for row in ROWS]
+        )
+        batch, options = batch | {"out": batch["input_ids"]}, {"like": {"out": like}}
+        with contextlib.suppress(ck.CollateError):
+            batcher.unbatch(batch, **options)
+        with contextlib.suppress(ck.CollateError):
+            batcher.join(batcher.split(batch, 2, trim=True, **options), **options)
+
+
+@dataclasses.dataclass
+class Registered:
+    x: object
 
 
 def use_pack(pack):
@@ -137,6 +159,11 @@ CALLS = {
     "Stack": ({}, use_rule),
     "Pad": ({"mask": True}, use_rule),
     "Concat": ({"offsets": True}, use_rule),
+    "Custom": ({"collate": tuple, "unbatch": list}, None),
+    "Like": ({"field": "input_ids"}, use_like),
+    "move": ({"batch": BATCH, "float_dtype": "float16"}, None),
+    "plan_splits": ({"lengths": [3, 1], "parts": 2}, None),
+    "register": ({"cls": Registered}, lambda _: ck.register(Registered) and ck.unbatch(ck.collate([Registered(1)]))),
     "Keep": ({}, use_rule),
     "Drop": ({}, use_rule),
     "CausalLM": ({"pad_id": 0}, use_on(DICTS)),
@@ -153,6 +180,9 @@ CALLS = {
 }
 VARIANTS = {
     "CausalLM": [{"flatten": True, "eos_id": 2}, {"pack": 8}, {"side": "left", "position_ids": True}],
+    "plan_splits": [{"parts": None, "max_tokens": 3}, {"parts": None, "max_tokens": 4, "even": True}],
+    "Pad": [{"mode": "wrap", "side": "center"}],
+    "CutMix": [{"masks": (1,)}],
     "plan_packs": [{"strategy": "sequential"}, {"strategy": "first_fit"}],
     "Pack": [{"strategy": "sequential", "overflow": "split", "rows": None}],
 }
@@ -178,6 +208,9 @@ def wrong_calls(backends):
     collator, sampler, pack = ck.Collator(RULES), ck.TokenBatchSampler([3, 1], 4), ck.Pack(4, rows=1)
     yield from wrong_arguments("from_columns", collator.from_columns, {}, None)
     yield from wrong_arguments("unbatch", collator.unbatch, {"batch": BATCH}, None)
+    yield from wrong_arguments("take", collator.take, {"batch": BATCH, "rows": [1]}, None)
+    yield from wrong_arguments("take", ck.Collator().take, {"batch": {"x": np.ones(2)}, "rows": [1]}, None)
+    yield from wrong_arguments("join", collator.join, {"batches": [BATCH] * 2, "groups": [[0, 3], [1, 2]]}, None)
     for right in ({"parts": 2}, {"size": 1}, {"groups": [[0], [1]]}, {"devices": ["cpu"]}):
         yield from wrong_arguments("split", collator.split, {"batch": BATCH} | right, None)
     yield from wrong_arguments("stream", pack.stream, {}, list)
@@ -241,6 +274,10 @@ def wrong_data(backends):
             name = f"{batcher} with {batch!r:.300}"
             yield f"unbatch of {name}", lambda a=(batcher, batch): a[0].unbatch(a[1])
             yield f"split of {name}", lambda a=(batcher, batch): a[0].split(a[1], size=1, trim=True)
+            yield f"take of {name}", lambda a=(batcher, batch): a[0].take(a[1], [1, 1])
+            yield f"join of {name}", lambda a=(batcher, batch): a[0].join([a[1]] * 2)
+            yield f"join with {name}", lambda a=(batcher, batch, samples): a[0].join([a[0](a[2]), a[1]])
+            yield f"move of {name}", lambda batch=batch: ck.move(batch, backend=backends[-1], float_dtype="float16")
             yield f"describe of {name}", lambda a=(batcher, batch): repr(ck.describe(a[1], a[0]))
         for value in odd_values() if hasattr(batcher, "unbatch") else ():
             batch, key = batcher(samples), next(iter(batcher(samples)))

@@ -106,7 +106,7 @@ class Arrangement:
             request = self.request(column, table.ndim)
             if request is None or not all(_core_has(each.dtype, output) for each in request.outputs):
                 return None
-            constants = [_element_bytes(each.constant, each.dtype) for each in request.outputs]
+            constants = [element_bytes(each.constant, each.dtype) for each in request.outputs]
         except CollateError:  # such as a fill that does not fit: the standard route says so in its turn
             return None
         widths = request.ragged.values()
@@ -148,7 +148,7 @@ def _table_of_cells(column: Column) -> Table | None:
     return _native.core.view(column.flat, column.lengths) if _native.core and HOST.tuned else None
 
 
-def _element_bytes(value: Any, dtype: str) -> bytes:
+def element_bytes(value: Any, dtype: str) -> bytes:
     """One element of a dtype, as the core wants a fill."""
     if value is None:
         return b""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import Array, place_of
+from .._backends.layout import start_of
 from .._base.errors import CollateError, require_axes
 from .._base.offsets import Ints, Shape
 from .._tree import is_array
@@ -20,7 +21,8 @@ class BatchArray:
 
     def __init__(self, array: Array) -> None:
         if not is_array(array):
-            raise CollateError(f"found {type(array).__name__}, but expected an array.")
+            found = f"an array of {array.dtype}" if isinstance(array, np.ndarray) else type(array).__name__
+            raise CollateError(f"found {found}, but expected an array of numbers.")
         if getattr(array, "is_nested", False):
             raise CollateError("found a nested tensor, but expected a dense one.\nCall to_padded_tensor on it.")
         self.original = self.array = array
@@ -76,7 +78,7 @@ def host_integers(value: Any, name: str) -> Ints:
     return integers
 
 
-def windows(lengths: Ints, axes: Shape, widths: Shape, left: bool) -> list[list[slice]]:
+def windows(lengths: Ints, axes: Shape, widths: Shape, side: str) -> list[list[slice]]:
     """For each row of `lengths`, the slices of a padded sample's leading axes that hold its data."""
     if (lengths > widths).any():
         row = int((lengths > widths).any(axis=1).argmax())
@@ -89,7 +91,8 @@ def windows(lengths: Ints, axes: Shape, widths: Shape, left: bool) -> list[list[
     for sizes in lengths.tolist():
         window = [ALL] * (max(axes) + 1)
         for axis, size, width in zip(axes, sizes, widths, strict=True):
-            window[axis] = slice(width - size, width) if left else slice(0, size)
+            start = start_of(size, width, side)
+            window[axis] = slice(start, start + size)
         found.append(window)
     return found
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import HOST, Array, library_of
+from .._backends import HOST, Array, Backend, library_of
 from .._base.dtypes import info
 from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, problem_of
+from .._base.offsets import Shape
 from .._columns.casts import scalar_fits
 from .._columns.column import Column
 from .._columns.destination import Destination
@@ -50,7 +51,7 @@ def scalar_fill(fill: Any, dtype: str) -> np.ndarray[Any, Any]:
     """The fill as a 0-d array that holds this dtype."""
     if info(dtype).kind in "Mm":
         return _date_fill(fill, dtype)
-    if isinstance(fill, np.datetime64 | np.timedelta64) or not _fits(fill, dtype):
+    if isinstance(fill, np.datetime64 | np.timedelta64) or not fill_fits(fill, dtype):
         fix = "Choose another fill, or a dtype= that holds it"
         if type(fill) is int and info(dtype).kind in "fc" and abs(fill) <= info(dtype).high:
             fix += f"; to let it round, write {float(fill)!r}"
@@ -60,7 +61,7 @@ def scalar_fill(fill: Any, dtype: str) -> np.ndarray[Any, Any]:
     return np.array(complex(fill) if info(dtype).kind == "c" else float(fill.real), HOST.storage(dtype))
 
 
-_fits = lru_cache(maxsize=256, typed=True)(scalar_fits)
+fill_fits = lru_cache(maxsize=256, typed=True)(scalar_fits)
 
 
 def _date_fill(fill: Any, dtype: str) -> np.ndarray[Any, Any]:
@@ -90,17 +91,23 @@ def require_fill_across(fill: Any, ndim: int, axes: Sequence[int]) -> None:
 def apply_array_fill(column: Column, values: Array, real: Array, fill: Any) -> Array:
     """`values` with the fill wherever `real`, a mask of `compute.builder` that broadcasts, is False."""
     compute = column.compute
+    filler = fill_array(fill, column.dtype, compute, tuple(values.shape), column.output)
+    with compute.scope():
+        return compute.xp.where(compute.adopt(real, compute.builder, "bool"), values, filler)
+
+
+def fill_array(fill: Any, dtype: str, compute: Backend, block: Shape, output: Backend | None = None) -> Array:
+    """Any fill as an array of `compute` that broadcasts over a block of this shape."""
+    if is_scalar(fill):
+        return compute.adopt(scalar_fill(fill, dtype), HOST, dtype)
     try:
-        filler = read_arrays(Field([fill], Destination(column.output.name)), column.dtype)
+        filler = read_arrays(Field([fill], Destination((output or compute).name)), dtype)
     except CollateError as error:
         raise CollateError(f"in the fill: {problem_of(error)}") from None
-    shape, block = filler.sample_shape(), tuple(values.shape)
+    shape = filler.sample_shape()
     if len(shape) > len(block) or any(a not in (1, b) for a, b in zip(shape[::-1], block[::-1], strict=False)):
         raise CollateError(
             f"a fill of shape {tuple(shape)} does not broadcast over the padded batch {block}.\n"
             "Give it the trailing axes of a sample, with 1 on the padded ones."
         )
-    filler = filler.moved(compute)
-    with compute.scope():
-        real = compute.adopt(real, compute.builder, "bool")
-        return compute.xp.where(real, values, compute.reshape(filler.as_flat(), shape))
+    return compute.reshape(filler.moved(compute).as_flat(), shape)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from .. import _native
 from .._backends import HOST, Array, library_of
 from .._backends.compiler import uncompiled
+from .._backends.layout import start_of
 from .._base.errors import CollateError
 from .._base.memo import Memo
 from .._base.options import choice, integer
@@ -27,7 +28,7 @@ from .joining import Joining
 from .padding import Padding
 from .ragged import pad_ragged
 from .stacking import Stacking
-from .width import PerAxis, Side, normalize_axes, normalize_spec
+from .width import End, Mode, PerAxis, Side, normalize_axes, normalize_spec
 from .without_core import pad_plain
 
 
@@ -107,7 +108,7 @@ def _padding(*arguments: Any) -> Padding:
     spec = normalize_spec(*options)
     if not is_array(fill) or library_of(fill) is HOST:  # another library's array may carry a gradient
         fill = normalize_fill(fill)
-    return _paddings.keep(key, Padding(spec, fill, Padded._fields, batch_first=bool(options[-1])))
+    return _paddings.keep(key, Padding(spec, fill, Padded._fields, batch_first=bool(options[-2])))
 
 
 @uncompiled
@@ -121,9 +122,10 @@ def pad(
     max_length: PerAxis = None,
     multiple_of: PerAxis = None,
     buckets: Iterable[int] | None = None,
-    truncate: Side | None = None,
+    truncate: End | None = None,
     batch_first: bool = True,
     max_bytes: int = MAX_BYTES,
+    mode: Mode = "constant",
 ) -> Padded:
     """Pad samples to one width and stack them. The width is the longest sample's, unless an option sets it.
 
@@ -132,7 +134,7 @@ def pad(
             `Ragged` that is joined on `axis`.
         fill: A number, or an array that broadcasts over the padded batch. The dtype must hold it.
         axis: The sample's axis to pad, or a tuple of them in ascending order.
-        side: Where the fill goes.
+        side: Where the padding goes. With `"center"` an odd cell goes at the end.
         length: The exact width. Like the next two, one value or one for each axis.
         max_length: The greatest width.
         multiple_of: Rounds the width up.
@@ -140,8 +142,9 @@ def pad(
         truncate: The end to cut from a sample over the limit. Without it, such a sample is an error.
         batch_first: If False, the values are `(L, B, ...)`. Mask and lengths stay batch-first.
         max_bytes: A larger batch is refused before it is allocated.
+        mode: `"edge"`, `"wrap"` and `"reflect"` pad with the sample's own values, as `np.pad` does.
     """
-    padding = _padding(fill, axis, side, length, max_length, multiple_of, buckets, truncate, batch_first)
+    padding = _padding(fill, axis, side, length, max_length, multiple_of, buckets, truncate, batch_first, mode)
     if isinstance(arrays, Ragged):
         return Padded._make(pad_ragged(*arrays, padding, integer("max_bytes", max_bytes, 0)))
     field = field_of(arrays, max_bytes if max_bytes is MAX_BYTES else integer("max_bytes", max_bytes, 0))
@@ -159,7 +162,7 @@ def unpad(
     batch_first: bool = True,
 ) -> list[Array]:
     """The samples of a padded batch, possibly as views. The options are those that `pad` was given."""
-    choice("side", side, "right", "left")
+    choice("side", side, "right", "left", "center")
     source = BatchArray(values if is_array(values) else stack(values))
     axes = sample_axes(normalize_axes(axis, batch_first), source.shape)
     rows = source.shape[0 if batch_first else 1]
@@ -168,7 +171,7 @@ def unpad(
     if sizes.shape != expected:
         raise CollateError(f"lengths has shape {sizes.shape}, but values of shape {source.shape} need {expected}.")
     widths = tuple(source.shape[each + 1] for each in axes) if batch_first else source.shape[:1]
-    found = enumerate(windows(sizes.reshape(rows, len(axes)), axes, widths, side == "left"))
+    found = enumerate(windows(sizes.reshape(rows, len(axes)), axes, widths, side))
     return source.pieces((row, *window) if batch_first else (*window, row) for row, window in found)
 
 
@@ -178,7 +181,7 @@ def length_mask(lengths: Any, length: int, *, side: Side = "right") -> Array:
 
     A length outside 0 to `length` is an error, except under `jax.jit` and on `meta`, which hide it.
     """
-    choice("side", side, "right", "left")
+    choice("side", side, "right", "left", "center")
     length = integer("length", length, 0)
     source = BatchArray(lengths if is_array(lengths) else host_integers(lengths, "lengths"))
     compute = source.compute
@@ -188,9 +191,10 @@ def length_mask(lengths: Any, length: int, *, side: Side = "right") -> Array:
     if compute.can_read(source.array):
         sizes = host_integers(source.array, "lengths").reshape(-1, 1)
         if sizes.size and sizes.max() > length:
-            windows(sizes, (0,), (length,), False)
+            windows(sizes, (0,), (length,), "right")
         builder = source.output.builder
-        mask = builder.reshape(builder.mask(sizes, (length,), side == "left"), (*source.shape, length))
+        mask = builder.reshape(builder.mask(sizes, (length,), side), (*source.shape, length))
         return source.output.adopt(mask, builder, "bool")
     places, sizes = compute.arange(length), compute.astype(source.array, compute.default_dtype("i"))[..., None]
-    return places >= length - sizes if side == "left" else places < sizes
+    start = start_of(sizes, length, side)
+    return (places >= start) & (places < start + sizes)

@@ -2,36 +2,64 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from .._backends import Array, Backend
 from .._base.dtypes import holds_integer, info
 from .._base.errors import CollateError
-from .._base.offsets import Ints, offsets_of
+from .._base.offsets import Ints, Shape, offsets_of
 from .._columns.column import Column
 
 
-def shift_into(column: Column, joined: Array, axis: int, lengths: Ints, target: Ints, name: str, filled: bool) -> Array:
-    """Indices within each sample, as indices into all samples' elements. `target` has the samples' counts of those."""
-    total = int(target.sum())
+def shift_into(
+    column: Column, joined: Array, axis: int, lengths: Ints, targets: Ints, names: Sequence[str], filled: bool
+) -> Array:
+    """Indices within each sample, as indices into all samples' elements.
+
+    `targets` has the samples' counts of those or, with two axes, such counts for each row of an edge list.
+    """
+    counts = np.atleast_2d(targets)
     if info(column.dtype).kind not in "iu":
         raise CollateError(f"indices must be integers, but found {column.dtype}.")
-    if not holds_integer(column.dtype, total if filled else max(total - 1, 0)):
-        raise CollateError(
-            f"{column.dtype} cannot index the {total} elements of {name}.\nGive the rule a wider dtype=."
-        )
-    if stray := first_stray(column.compute, joined, axis, np.repeat(target, lengths)):  # it points into another sample
-        position, index = stray
-        row = int(np.searchsorted(offsets_of(lengths), position, side="right")) - 1
+    if targets.ndim > 1:
+        require_row_for_each(tuple(joined.shape), axis, len(targets))
+    for name, total in zip(names, counts.sum(axis=1).tolist(), strict=True):
+        if not holds_integer(column.dtype, total if filled else max(total - 1, 0)):
+            raise CollateError(
+                f"{column.dtype} cannot index the {total} elements of {name}.\nGive the rule a wider dtype=."
+            )
+    if stray := first_stray(column.compute, joined, axis, targets.repeat(lengths, axis=-1)):
+        place, index = stray  # it points into another sample
+        row = int(np.searchsorted(offsets_of(lengths), place[-1], side="right")) - 1
+        at = place[0] if targets.ndim > 1 else 0
         raise column.field.error(
             row,
-            f"the index {index}, but {name} has {target[row]} elements.\nIndices count from 0 within their own sample.",
+            f"the index {index}, but {names[at]} has {counts[at, row]} elements.\n"
+            "Indices count from 0 within their own sample.",
         )
-    return shift_indices(column.compute, joined, axis, np.repeat(offsets_of(target)[:-1], lengths))
+    return shift_indices(column.compute, joined, axis, (targets.cumsum(axis=-1) - targets).repeat(lengths, axis=-1))
 
 
-def first_stray(compute: Backend, indices: Array, axis: int, limits: Ints) -> tuple[int, int] | None:
-    """The position along the axis, and the value, of the first index outside 0 to that position's limit."""
+def require_row_for_each(shape: Shape, axis: int, count: int) -> None:
+    if len(shape) != 2 or shape[1 - axis] != count:
+        expected = f"({count}, e)" if axis else f"(e, {count})"
+        raise CollateError(
+            f"index_into names {count} fields, so the indices must be {expected}, but joined they are {shape}."
+        )
+
+
+def filler_index(totals: Sequence[int], axis: int, by_row: bool) -> Any:
+    """The fill that points behind the real elements of each target."""
+    if not by_row:
+        return totals[0]
+    return tuple((total,) for total in totals) if axis else tuple(totals)
+
+
+def first_stray(compute: Backend, indices: Array, axis: int, limits: Ints) -> tuple[Shape, int] | None:
+    """The place, with the joined axis last, and the value of the first index outside 0 to that place's limit."""
     if not compute.has_values:
         return None
     if compute.accelerator:  # one answer leaves the device, unless there is an index to name
@@ -45,7 +73,7 @@ def first_stray(compute: Backend, indices: Array, axis: int, limits: Ints) -> tu
     if not len(stray):
         return None
     first = tuple(stray[stray[:, -1].argmin()])
-    return int(first[-1]), int(values[first])
+    return tuple(map(int, first)), int(values[first])
 
 
 def shift_indices(compute: Backend, indices: Array, axis: int, shifts: Ints) -> Array:
@@ -56,4 +84,6 @@ def shift_indices(compute: Backend, indices: Array, axis: int, shifts: Ints) -> 
 
 
 def _along(compute: Backend, values: Ints, axis: int, ndim: int) -> Array:
+    if values.ndim > 1:
+        return compute.integers(values if axis else values.T)
     return compute.integers(values.reshape(-1, *[1] * (ndim - axis - 1)))

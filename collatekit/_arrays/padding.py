@@ -15,12 +15,14 @@ from .._base.errors import CollateError, require_axes
 from .._base.memo import Memo
 from .._base.offsets import Ints, Shape, offsets_of, runs
 from .._columns.column import Column
+from .._columns.destination import Destination
 from .._columns.field import Field
 from .._columns.gathering import in_wanted_dtype
 from .._columns.reading import with_arrays
 from .arrangement import Arrangement, Extent, Output, Request, axes_from_zero
+from .batch_array import BatchArray, windows
 from .fill import apply_array_fill, is_scalar, require_fill_across, scalar_fill
-from .width import PadSpec, Side, Width
+from .width import End, PadSpec, Width
 
 _OTHER_AXES = "Only the padded axes may differ. To pad these too: axis={}."
 
@@ -48,7 +50,8 @@ class Padding(Arrangement):
         self.mask_dtype = mask_dtype
         self.leader_name = leader_name
         on_first_axis = spec.axes == (0,) and not spec.several and batch_first
-        self.is_plain = on_first_axis and type(fill) in (int, float) and mask_dtype == "bool"
+        at_one_end = spec.side != "center" and spec.mode == "constant"
+        self.is_plain = on_first_axis and at_one_end and type(fill) in (int, float) and mask_dtype == "bool"
         self.fills: Memo[Array] = Memo()  # the scalar fill in each dtype that it has met
 
     def request(self, column: Column, ndim: int) -> Request | None:
@@ -64,7 +67,8 @@ class Padding(Arrangement):
         }
         options = {
             "batch_axis": self.batch_axis,
-            "left": spec.left,
+            "side": spec.side,
+            "mode": spec.mode,
             "truncate": spec.truncate,
             "lengths_by_axis": spec.several,
         }
@@ -79,6 +83,8 @@ class Padding(Arrangement):
     def write_standard(self, column: Column, given: Extent | None, lead: Shape | None = None) -> list[Any]:
         field, output, spec = column.field, column.output, self.spec
         axes, full = column.measure(spec.axes, len(field.values), _OTHER_AXES)
+        if spec.mode != "constant" and (empty := [row for row in field.rows if not full[row].all()]):
+            raise field.error(empty[0], f"it is empty, so mode={spec.mode!r} has no value to pad with.\nLeave it out.")
         longest = [each.item(each.argmax()) if len(each) else 0 for each in full.T]
         if given is None:
             widths = fit_widths(field, full, longest, spec)
@@ -106,7 +112,7 @@ class Padding(Arrangement):
         # A kernel makes the mask and the lengths in the same launch, if they can stay where it leaves them.
         masked = "mask" in self.roles and column.compute is output
         masked = masked and len(kept) * math.prod(widths) <= field.destination.bytes_left
-        written = write_block(column, kept, axes, tuple(shape), spec.left, self.fill, masked)
+        written = write_block(column, kept, axes, tuple(shape), spec.side, self.fill, masked, spec.mode)
         lead = lead or (len(kept),)
         values = column.compute.reshape(written.values, (*lead, *shape)) if len(lead) > 1 else written.values
         if self.batch_axis:
@@ -116,7 +122,7 @@ class Padding(Arrangement):
             if role == "mask":
                 dtype = output.resolve_dtype(self.mask_dtype)
                 _spend(field, full, math.prod(widths) * info(dtype).itemsize)
-                mask = output.builder.mask(kept, widths, spec.left) if written.mask is None else written.mask
+                mask = output.builder.mask(kept, widths, spec.side) if written.mask is None else written.mask
                 arrays.append(_deliver_mask(output, mask, (*lead, *widths), dtype))
             elif role == "lengths":
                 layout = (*lead, len(axes)) if spec.several else lead
@@ -142,7 +148,7 @@ def fit_widths(field: Field, lengths: Ints, longest: Sequence[int], spec: PadSpe
     return tuple(widths)
 
 
-def require_truncate(field: Field, lengths: Ints, width: Width, truncate: Side | None, name: str = "") -> None:
+def require_truncate(field: Field, lengths: Ints, width: Width, truncate: End | None, name: str = "") -> None:
     if truncate is None and width.limit is not None and lengths.max() > width.limit:
         row = int((lengths > width.limit).argmax())
         raise field.error(
@@ -166,7 +172,7 @@ def _deliver_mask(output: Backend, mask: Array, shape: Shape, dtype: str) -> Arr
     return output.adopt(mask, builder, dtype, 0)
 
 
-def _cropped(column: Column, axes: Shape, full: Ints, kept: Ints, end: Side | None) -> Column:
+def _cropped(column: Column, axes: Shape, full: Ints, kept: Ints, end: End | None) -> Column:
     """With the samples that are too long cut to their kept lengths."""
     if len(column.rows) < len(full):
         full, kept = full[list(column.rows)], kept[list(column.rows)]
@@ -190,28 +196,58 @@ def _cropped(column: Column, axes: Shape, full: Ints, kept: Ints, end: Side | No
 
 
 def write_block(
-    column: Column, lengths: Ints, axes: Shape, shape: Shape, left: bool, fill: Any, masked: bool = False
+    column: Column,
+    lengths: Ints,
+    axes: Shape,
+    shape: Shape,
+    side: str,
+    fill: Any,
+    masked: bool = False,
+    mode: str = "constant",
 ) -> Written:
     """The samples in a block of this sample shape on `column.compute`, with the fill around them."""
     plain = is_scalar(fill)
     if not (plain or column.shapes or column.declared):
         raise CollateError("every sample is empty, so nothing tells the axes of the fill.\nGive a rule shape=.")
-    layout = Layout(
-        lengths, axes, shape, column.rows, left, column.dtype, scalar_fill(fill if plain else 0, column.dtype)
-    )
+    element = scalar_fill(fill if plain else 0, column.dtype)
+    layout = Layout(lengths, axes, shape, column.rows, side, column.dtype, element, mode)
     compute, parts, flat = column.compute, column.parts, column.flat
-    written = compute.pad_at_once(parts or [flat], layout, not parts, masked)
-    if written is None:
+    if not layout.is_plain:
+        written = Written(compute.gather(column.as_flat(), layout))
+    elif at_once := compute.pad_at_once(parts or [flat], layout, not parts, masked):
+        written = at_once
+    else:
         written = Written(compute.pad(parts, layout) if parts else compute.spread(flat, layout))
     if plain:
         return written
+    if mode != "constant":  # then only absent samples have the fill
+        axes = ()
     if written.mask is not None:
         valid = written.mask
     elif axes:
-        valid = compute.builder.mask(lengths, tuple(shape[axis] for axis in axes), left)
+        valid = compute.builder.mask(lengths, tuple(shape[axis] for axis in axes), side)
     else:
         valid = compute.builder.from_host(layout.table()[:, 0] > 0)
     valid = compute.builder.reshape(
         valid, (len(lengths), *[size if axis in axes else 1 for axis, size in enumerate(shape)])
     )
     return written._replace(values=apply_array_fill(column, written.values, valid, fill))
+
+
+def pad_again(
+    source: BatchArray, array: Array, lengths: Ints, axes: Shape, widths: Shape, side: str, fill: Any, mode: str
+) -> Array:
+    """Padded samples on `source.compute` at other widths. The last axis of `lengths` is for their padded axes."""
+    compute, lead = source.compute, lengths.shape[:-1]
+    lengths, shape = lengths.reshape(-1, len(axes)), tuple(array.shape[len(lead) :])
+    array = compute.reshape(array, (len(lengths), *shape))
+    found = windows(lengths, axes, tuple(shape[axis] for axis in axes), side)
+    rows = np.flatnonzero(lengths.all(axis=1)).tolist()
+    parts = [compute.slice(array, (row, *found[row])) for row in rows]
+    shape = tuple(dict(zip(axes, widths, strict=True)).get(axis, size) for axis, size in enumerate(shape))
+    column = Column(
+        Field([array], Destination()), compute, source.output, source.dtype, [it.shape for it in parts], rows
+    )
+    flat = compute.flatten(parts or [compute.slice(array, (slice(0, 0),))])
+    column = column.replace(flat=flat, declared=shape)
+    return compute.reshape(write_block(column, lengths, axes, shape, side, fill, False, mode).values, (*lead, *shape))

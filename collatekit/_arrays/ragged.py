@@ -33,6 +33,11 @@ def pad_ragged(values: Any, offsets: Any, padding: Padding, max_bytes: int) -> l
         )
     if len(ends) < 2:
         raise CollateError(EMPTY_BATCH)
+    if ends[-1] != source.shape[axis] and ends[-1] in source.shape:
+        raise CollateError(
+            f"the offsets end at {ends[-1]}, which fits another axis of shape {source.shape} than axis {axis}.\n"
+            "Give the joined axis as axis=. If the rest is filler, cut it off the values."
+        )
 
     compute, destination = source.compute, Destination(None, None, max_bytes)
     if axis and not is_scalar(padding.fill):  # the fill has the samples' own order of axes

@@ -51,7 +51,9 @@ class Stacking(Arrangement):
         field.spend(row_count * math.prod(shape) * info(column.dtype).itemsize, column.rows[0] if shapes else None)
         column = column.staged()
         if len(shapes) < row_count:
-            values = write_block(column, np.zeros((row_count, 0), np.int64), (), tuple(shape), False, self.fill).values
+            values = write_block(
+                column, np.zeros((row_count, 0), np.int64), (), tuple(shape), "right", self.fill
+            ).values
         elif column.parts is None:
             values = column.compute.reshape(column.flat, (row_count, *shape))
         else:

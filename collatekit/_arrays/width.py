@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from .._base.errors import CollateError
 from .._base.options import choice, flag, integer, is_iterable
 
-Side = Literal["left", "right"]
+End = Literal["left", "right"]
+Side = Literal["right", "left", "center"]
+Mode = Literal["constant", "edge", "wrap", "reflect"]
 PerAxis = int | Sequence[int | None] | None
 
 
@@ -79,9 +81,14 @@ class PadSpec(NamedTuple):
 
     axes: tuple[int, ...] = (0,)
     widths: tuple[Width, ...] = (FREE,)
-    left: bool = False
-    truncate: Side | None = None
+    side: Side = "right"
+    truncate: End | None = None
     several: bool = False  # `axis` was a tuple, so the lengths keep a second axis
+    mode: Mode = "constant"
+
+    @property
+    def left(self) -> bool:
+        return self.side == "left"
 
 
 def normalize_axes(axis: Any, batch_first: bool = True) -> tuple[int, ...]:
@@ -103,12 +110,14 @@ def normalize_spec(
     buckets: Any = None,
     truncate: Any = None,
     batch_first: bool = True,
+    mode: Any = "constant",
 ) -> PadSpec:
     axes, several = normalize_axes(axis, batch_first), isinstance(axis, tuple | list)
-    choice("side", side, "right", "left")
+    choice("side", side, *get_args(Side))
+    choice("mode", mode, *get_args(Mode))
     choice("truncate", truncate, "right", "left", None)
     if not several:
-        return PadSpec(axes, (normalize_width(length, max_length, multiple_of, buckets),), side == "left", truncate)
+        return PadSpec(axes, (normalize_width(length, max_length, multiple_of, buckets),), side, truncate, False, mode)
     options = []
     for name, value in (("length", length), ("max_length", max_length), ("multiple_of", multiple_of)):
         each = value if isinstance(value, tuple | list) else [value] * len(axes)
@@ -116,4 +125,4 @@ def normalize_spec(
             raise CollateError(f"{name} must be one value or one for each of {len(axes)} axes, but is {value!r}.")
         options.append(each)
     widths = tuple(normalize_width(*each, buckets) for each in zip(*options, strict=True))  # type: ignore[call-arg]
-    return PadSpec(axes, widths, side == "left", truncate, several=True)
+    return PadSpec(axes, widths, side, truncate, True, mode)

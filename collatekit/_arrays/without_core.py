@@ -101,7 +101,7 @@ def pad_plain(field: Field, padding: Padding) -> list[Any] | None:
     if name is None or sizes is None or [row.dtype for row in rows].count(dtype) < len(rows):
         return None
     longest, (option,) = max(sizes), padding.spec.widths
-    width, left = longest, padding.spec.left
+    width, side = longest, padding.spec.side
     if option is not FREE:
         if option.limit is not None and longest > option.limit:
             return None
@@ -114,12 +114,12 @@ def pad_plain(field: Field, padding: Padding) -> list[Any] | None:
     fill = padding.fills.get(name)
     if fill is None:
         fill = padding.fills.keep(name, scalar_fill(padding.fill, name))
-    arrays = [library.pad(rows, Layout(lengths, (0,), (width, *inner), range(len(rows)), left, name, fill))]
+    arrays = [library.pad(rows, Layout(lengths, (0,), (width, *inner), range(len(rows)), side, name, fill))]
     for role in padding.roles[1:]:
         if role == "extent":
             arrays.append((lengths, (width,)))
         else:
-            extra = HOST.mask(lengths, (width,), left) if role == "mask" else lengths.flatten()
+            extra = HOST.mask(lengths, (width,), side) if role == "mask" else lengths.flatten()
             arrays.append(extra if library is HOST else library.from_host(extra))
     return arrays
 

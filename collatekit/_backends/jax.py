@@ -31,6 +31,8 @@ class Uncommitted(NamedTuple):
 class Jax(Backend):
     """`device` is None (JAX's default, and tracers), a device, `Uncommitted` or a `NamedSharding`."""
 
+    reads_later = True
+
     def at(self, device: Any) -> Self:
         if isinstance(device, str):
             platform, _, number = device.partition(":")

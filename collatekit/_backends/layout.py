@@ -11,14 +11,31 @@ import numpy as np
 from .._base.offsets import Ints, Shape
 
 
+def start_of(size: Any, width: Any, side: str) -> Any:
+    """Where a sample of this size begins."""
+    if side == "right":
+        return 0
+    return width - size if side == "left" else (width - size) // 2
+
+
 class Layout(NamedTuple):
     lengths: Ints  # (rows, len(axes)); 0 in a row that no sample fills
     axes: Shape  # a sample's padded axes, ascending; none when stacking
     shape: Shape  # of one padded sample
     rows: Sequence[int]  # the row of each sample, ascending
-    left: bool
+    side: str  # where the padding goes
     dtype: str
     fill: np.ndarray[Any, Any]  # 0-d, on the host
+    mode: str = "constant"  # as in `np.pad`
+
+    @property
+    def left(self) -> bool:
+        return self.side == "left"
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has the fill at one end, which is all that the tuned routes write."""
+        return self.side != "center" and self.mode == "constant"
 
     @property
     def block(self) -> Shape:

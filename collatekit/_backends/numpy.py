@@ -92,6 +92,9 @@ class NumPy(Backend):
     def slice(self, array: Array, index: tuple[Any, ...]) -> Array:
         return array[(*index, ...)]
 
+    def take(self, array: Array, index: Array, axis: int = 0) -> Array:
+        return array.take(index, axis) if self.tuned else super().take(array, index, axis)
+
     def take_runs(self, array: Array, starts: Ints, sizes: Ints) -> Array:
         if _native.core and self.tuned:
             out = memory.empty((int(np.add.reduce(sizes)), *array.shape[1:]), array.dtype)
@@ -133,6 +136,13 @@ class NumPy(Backend):
         if not self.tuned:
             return super().stack(parts)
         return self._join(parts, len(parts) * parts[0].size).reshape(len(parts), *parts[0].shape)
+
+    def concat_padded(
+        self, parts: Sequence[Array], axis: int, shape: Shape, corners: Sequence[Shape], fill: Array
+    ) -> Array:
+        if not self.tuned:
+            return super().concat_padded(parts, axis, shape, corners, fill)
+        return write_side_by_side(memory.empty(shape, parts[0].dtype), parts, axis, corners, fill)
 
     def flatten(self, parts: Sequence[Array]) -> Array:
         if not self.tuned:
@@ -180,22 +190,22 @@ class NumPy(Backend):
             out[...] = layout.fill
             cell = np.dtype(f"V{layout.cell * flat.itemsize}") if layout.cell > 1 else flat.dtype
             cells = out.reshape(len(out), -1).view(cell)
-            cells[self.mask(layout.lengths, layout.outer, layout.left)] = flat.view(cell)
+            cells[self.mask(layout.lengths, layout.outer, layout.side)] = flat.view(cell)
             return out
         inner = layout.shape[len(layout.outer) :]
         sizes = layout.table()[:, 1:].tolist()
         return self.pad(self.cut(flat, [(*sizes[row], *inner) for row in layout.rows]), layout)
 
-    def mask(self, lengths: Ints, widths: Shape, left: bool) -> Array:
-        if not self.tuned:
-            return super().mask(lengths, widths, left)
-        width = widths[-1]
+    def mask(self, lengths: Ints, widths: Shape, side: str) -> Array:
+        if not self.tuned or side == "center":
+            return super().mask(lengths, widths, side)
+        width, left = widths[-1], side == "left"
         # Every row of a mask is a window onto one run of True and one of False.
         both = bytes(width) + b"\1" * width if left else b"\1" * width + bytes(width)
         windows = np.ndarray((width + 1, width), bool, both, 0, (1, 1))
         sizes = lengths[:, -1]
         if len(widths) > 1:
-            sizes = self.mask(lengths[:, :-1], widths[:-1], left) * sizes.reshape(-1, *[1] * len(widths[1:]))
+            sizes = self.mask(lengths[:, :-1], widths[:-1], side) * sizes.reshape(-1, *[1] * len(widths[1:]))
         return windows[sizes if left else width - sizes]
 
 
@@ -204,6 +214,24 @@ def blend_by_core(array: Array, partners: Ints, share: float, count_threads: Cal
         return None
     out = memory.empty(array.shape, array.dtype)
     return out if _native.core.blend(array, partners, share, out, count_threads) else None
+
+
+def write_side_by_side(out: Array, parts: Sequence[Array], axis: int, corners: Sequence[Shape], fill: Array) -> Array:
+    """`concat_padded` into `out`, by slice assignment."""
+    start, whole = 0, out.shape
+    for part, corner in zip(parts, corners, strict=True):
+        shape, window = part.shape, [slice(None)] * len(whole)
+        window[axis] = slice(start, start + shape[axis])
+        start += shape[axis]
+        for at, first in enumerate(corner):
+            if at != axis and shape[at] < whole[at]:
+                for low, high in (0, first), (first + shape[at], whole[at]):
+                    if low < high:
+                        window[at] = slice(low, high)
+                        out[tuple(window)] = fill
+                window[at] = slice(first, first + shape[at])
+        out[tuple(window)] = part
+    return out
 
 
 def write_padded(out: Array, parts: Sequence[Array], layout: Layout, fill: Array) -> Array:
@@ -243,8 +271,8 @@ def _has_short_rows(layout: Layout) -> bool:
 
 def _join_with_filler(rows: Sequence[Any], layout: Layout) -> Array:
     """Short rows as one join of their bytes with slices of a filler."""
-    lengths, _, shape, _, left, _, fill = layout
-    width = shape[0]
+    lengths, _, shape, _, side, _, fill, _ = layout
+    width, left = shape[0], side == "left"
     fillers = _fillers(fill.tobytes() * math.prod(shape[1:]), 1 << width.bit_length())
     pieces: list[Any] = [None] * (2 * len(rows))
     pieces[left::2] = rows

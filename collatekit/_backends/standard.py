@@ -14,7 +14,7 @@ import numpy as np
 from .._base import dtypes
 from .._base.errors import CollateError
 from .._base.offsets import Ints, Shape, offsets_of, runs
-from .layout import Layout
+from .layout import Layout, start_of
 
 Array = Any
 
@@ -38,6 +38,7 @@ class Backend:
     accelerator = False  # whether masks and indices are cheaper to build here than to send
     has_values = True
     count_threads: Callable[[], int] | None = None  # how many the core may use for a long copy; by default one
+    reads_later = False  # whether a NumPy array that it was given must never be written to again
     keeps_gradients = False  # whether samples must stay in this library to be worked on
 
     def __init__(self, name: str, xp: Any, device: Any = None) -> None:
@@ -191,6 +192,22 @@ class Backend:
         with self.scope():
             return self.xp.stack(list(parts))
 
+    def concat_padded(
+        self, parts: Sequence[Array], axis: int, shape: Shape, corners: Sequence[Shape], fill: Array
+    ) -> Array:
+        """`concat` into this shape. On the other axes each part begins at its corner, and has the fill around it."""
+        grown = []
+        for part, corner in zip(parts, corners, strict=True):
+            for at, (start, width) in enumerate(zip(corner, shape, strict=True)):
+                if at != axis and part.shape[at] < width:
+                    before, after = (
+                        self.xp.broadcast_to(fill, (*part.shape[:at], size, *part.shape[at + 1 :]))
+                        for size in (start, width - start - part.shape[at])
+                    )
+                    part = self.concat([before, part, after], at)
+            grown.append(part)
+        return self.concat(grown, axis)
+
     def flatten(self, parts: Sequence[Array]) -> Array:
         """All elements in one axis, one sample after another."""
         ranks = {part.ndim for part in parts}
@@ -207,7 +224,11 @@ class Backend:
         return None
 
     def spread(self, flat: Array, layout: Layout) -> Array:
-        """Pad flattened samples. The standard has no scatter, so each cell of the block is gathered."""
+        """Pad flattened samples."""
+        return self.gather(flat, layout)
+
+    def gather(self, flat: Array, layout: Layout) -> Array:
+        """`spread` for any layout. The standard has no scatter, so each cell of the block is gathered."""
         table = layout.table()
         offsets = offsets_of(table[:, 0])
         total = int(offsets[-1])
@@ -227,13 +248,24 @@ class Backend:
         index, inside = 0, None
         for axis, width in enumerate(outer):
             size = columns[axis + 1, ...]
-            place = self._places_along(axis, outer) - ((width - size) if layout.left else 0)
+            place = self._places_along(axis, outer) - start_of(size, width, layout.side)
+            if layout.mode != "constant" and axis in layout.axes:
+                place = self._folded(place, size, layout.mode)
             within = (place >= 0) & (place < size)
             index, inside = index * size + place, within if inside is None else inside & within
         index = index + columns[0, ...]
         if inside is not None:
             index = xp.where(inside, index, xp.full_like(columns[0, ...], filler))
         return xp.reshape(index, (len(table) * math.prod(outer),))
+
+    def _folded(self, place: Array, size: Array, mode: str) -> Array:
+        """The place within a sample whose value `np.pad` gives to a place outside it."""
+        xp, last = self.xp, self.xp.clip(size - 1, min=0)
+        if mode == "edge":
+            return xp.minimum(xp.clip(place, min=0), last)
+        if mode == "wrap":
+            return place % (last + 1)
+        return last - xp.abs(place % xp.clip(2 * last, min=1) - last)
 
     def arange(self, stop: int) -> Array:
         return self.xp.arange(stop, device=self.device)
@@ -242,14 +274,15 @@ class Backend:
         shape = (widths[axis], *[1] * (len(widths) - axis - 1))
         return self.xp.reshape(self.arange(widths[axis]), shape)
 
-    def mask(self, lengths: Ints, widths: Shape, left: bool) -> Array:
+    def mask(self, lengths: Ints, widths: Shape, side: str) -> Array:
         """True on real data, of shape `(rows, *widths)`."""
         sizes = self.integers(lengths.T.reshape(len(widths), len(lengths), *[1] * len(widths)))
         mask = None
         with self.scope():
             for axis, width in enumerate(widths):
                 place, size = self._places_along(axis, widths), sizes[axis, ...]
-                within = place >= width - size if left else place < size
+                start = start_of(size, width, side)
+                within = place < size if side == "right" else (place >= start) & (place < start + size)
                 mask = within if mask is None else mask & within
         return mask
 

@@ -19,7 +19,8 @@ from .._base.errors import CollateError
 from .._base.offsets import Ints, Shape
 from . import forks, kernel, memory, torch_kernel
 from .layout import Layout
-from .numpy import HOST, blend_by_core, write_padded
+from .metadata import refuse_batched_metadata, without_differing_metadata
+from .numpy import HOST, blend_by_core, write_padded, write_side_by_side
 from .standard import Array, Backend, Written
 from .torch_modes import runs_eagerly, values_under_transform
 
@@ -69,6 +70,9 @@ class Torch(Backend):
         if {array.layout for array in arrays} != {torch.strided}:
             return "a sparse tensor.\nCall to_dense() on it"
         return None
+
+    def lower(self, arrays: Sequence[Array]) -> tuple[Backend, Sequence[Array]]:
+        return self, arrays if _PLAIN.issuperset(map(type, arrays)) else without_differing_metadata(arrays)
 
     def host_view(self, array: Array) -> Array | None:
         if self.accelerator or array.dtype in _NOT_IN_NUMPY or not self._are_plain([array]):
@@ -170,6 +174,8 @@ class Torch(Backend):
         return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
     def take(self, array: Array, index: Array, axis: int = 0) -> Array:
+        if type(array) not in _PLAIN:
+            refuse_batched_metadata(array)
         if array.dtype in _FEW_OPERATIONS and not array.requires_grad:
             return array.view(_SIGNED[array.itemsize]).index_select(axis, index).view(array.dtype)
         return array.index_select(axis, index)
@@ -224,6 +230,14 @@ class Torch(Backend):
         shape = list(parts[0].shape)
         shape[axis] = sum([part.shape[axis] for part in parts])
         return torch.cat(tuple(parts), axis, out=self._output(parts, tuple(shape))).contiguous()
+
+    def concat_padded(
+        self, parts: Sequence[Array], axis: int, shape: Shape, corners: Sequence[Shape], fill: Array
+    ) -> Array:
+        if not self._are_plain(parts):
+            return super().concat_padded(parts, axis, shape, corners, fill)
+        out = self._output(parts, shape)
+        return write_side_by_side(parts[0].new_empty(shape) if out is None else out, parts, axis, corners, fill)
 
     def stack(self, parts: Sequence[Array]) -> Array:
         return torch.stack(tuple(parts), out=self._output(parts, (len(parts), *parts[0].shape))).contiguous()

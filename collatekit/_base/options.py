@@ -39,6 +39,14 @@ def is_iterable(value: Any) -> bool:
     return isinstance(value, Iterable) and getattr(value, "ndim", 1) != 0
 
 
+def is_key(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
+
+
 def choice(name: str, value: Any, *allowed: str | None) -> None:
     """Check an option that has a few legal values."""
     if not (value is None or isinstance(value, str)) or value not in allowed:

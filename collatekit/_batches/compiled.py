@@ -6,33 +6,37 @@ does, it declines whatever it has not fully checked, and words no error.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _native
-from .._backends import HOST, Backend, library_of
-from .._native.patterns import BY_POSITION, LeafPattern, Pattern, RecordPattern
-from .._tree import DICT, Container, access_of, children
-from .._views.field import FieldView
-from .._views.record import Member, RecordView, records_of
-from .view import BatchView
+from .._backends import HOST, Array, Backend, memory
+from .._base.offsets import Shape
+from .._columns.destination import MAX_BYTES
+from .._native.patterns import Pattern
+from .._tree import Container
+from .._views.record import records_of
+from .rows import choose_rows
 
-_MOST_RECENT = 4
-_ANY_SIZE = 2**62
+if TYPE_CHECKING:
+    from .._native._core import Table
+
+ANY_SIZE = 2**62
 
 
-class _Leaf(NamedTuple):
-    """A field. The numbers are places among the batch's arrays and lists."""
+class FlatLeaf(NamedTuple):
+    """An array or a list of the batch. Numbers are places among all those."""
 
     number: int
     library: Backend | None  # None for a list
+    storage: Any  # the NumPy dtype that holds its elements' bytes
     left: bool
-    measured_by: int | None  # the number of the field whose `_Measure` gives its lengths
+    fill: bytes  # empty if it has no padding
+    measured_by: int | None = None  # the number of the field whose `Measure` gives its lengths
 
 
-class _Measure(NamedTuple):
+class Measure(NamedTuple):
     """What tells a padded field's lengths."""
 
     number: int
@@ -41,170 +45,118 @@ class _Measure(NamedTuple):
     left: bool
 
 
-class _Record(NamedTuple):
+class SampleRecord(NamedTuple):
     container: Container
     keys: Sequence[Any]  # those that a sample has
-    members: Sequence[_Leaf | _Record]
+    members: Sequence[int | SampleRecord]
 
 
 class CompiledView(NamedTuple):
     like: Mapping[Any, Any] | None
     pattern: Pattern
-    size: int  # the number of the batch's arrays and lists
-    measures: Sequence[_Measure]
-    root: _Leaf | _Record
+    leaves: Sequence[FlatLeaf]
+    measures: Sequence[Measure]
+    equally_wide: Sequence[tuple[int, int]]
+    sample: int | SampleRecord
+    build: Callable[[Sequence[Any]], Any]  # a batch, from a value for each leaf
     row_mask: int | None
+    can_join: bool
 
-    def unbatch(self, batch: Any) -> list[Any] | None:
-        fields = _native.core.match(self.pattern, self.size, (batch,), _ANY_SIZE)
+    def _read(self, batch: Any) -> tuple[list[Any], list[Any], int] | None:
+        """Each leaf's table and its value, and the number of rows."""
+        fields = _native.core.match(self.pattern, len(self.leaves), (batch,), ANY_SIZE)
         if fields is None:
             return None
         values = [field[0] if type(field) is tuple else field.values[0] for field in fields]
-        count, *others = {len(value) if type(value) is list else value.shape[0] for value in values}
-        if others:
+        shapes: list[Shape] = [(len(value),) if type(value) is list else value.shape for value in values]
+        count = shapes[0][0]
+        for shape in shapes:
+            if shape[0] != count:
+                return None
+        for one, other in self.equally_wide:
+            if shapes[one][1] != shapes[other][1]:
+                return None
+        return fields, values, count
+
+    def unbatch(self, batch: Any) -> list[Any] | None:
+        if (found := self._read(batch)) is None:
             return None
+        fields, values, count = found
         lengths = {}
         for number, mask, given, left in self.measures:
-            shape = values[number].shape
-            found = None if given is None else values[given].tolist()
+            sizes = None if given is None else values[given].tolist()
             if mask is not None:
-                told = fields[mask].mask_lengths(left) if values[mask].shape[1] == shape[1] else None
-                found = told if found is None or found == told else None
-            if not found or min(found) < 0 or max(found) > shape[1]:
+                told = fields[mask].mask_lengths(left)
+                sizes = told if sizes is None or sizes == told else None
+            if not sizes or (mask is None and (min(sizes) < 0 or max(sizes) > values[number].shape[1])):
                 return None
-            lengths[number] = found
+            lengths[number] = sizes
         rows: Sequence[int] = range(count)
         if self.row_mask is not None:
             rows = [row for row, real in enumerate(values[self.row_mask].tolist()) if real]
-        return _samples(self.root, values, lengths, rows)
+        return self._samples(self.sample, values, lengths, rows)
 
+    def _samples(
+        self, node: int | SampleRecord, values: list[Any], lengths: dict[int, list[int]], rows: Sequence[int]
+    ) -> list[Any]:
+        if not isinstance(node, int):
+            columns = [self._samples(member, values, lengths, rows) for member in node.members]
+            return records_of(node.container, node.keys, columns, len(rows))
+        (_, library, _, left, _, measured_by), value = self.leaves[node], values[node]
+        if library is None:
+            return [value[row] for row in rows]
+        if measured_by is None:
+            return library.unstack(value, rows)
+        return library.unpad(value, rows, lengths[measured_by], left)
 
-def _samples(
-    node: _Leaf | _Record, values: list[Any], lengths: dict[int, list[int]], rows: Sequence[int]
-) -> list[Any] | None:
-    if isinstance(node, _Record):
-        columns = [_samples(member, values, lengths, rows) for member in node.members]
-        return None if None in columns else records_of(node.container, node.keys, columns, len(rows))
-    number, library, left, measured_by = node
-    value = values[number]
-    if library is None:
-        return [value[row] for row in rows]
-    if measured_by is None:
-        return library.unstack(value, rows)
-    if value.shape[1] != values[measured_by].shape[1]:
-        return None
-    return library.unpad(value, rows, lengths[measured_by], left)
-
-
-class CompiledViews:
-    """The few that were made last. Threads need no lock, since each change is one assignment."""
-
-    def __init__(self) -> None:
-        self._recent: Sequence[CompiledView] = ()
-
-    def unbatch(self, batch: Any, like: Mapping[Any, Any] | None) -> list[Any] | None:
-        for view in self._recent if _native.core and HOST.tuned else ():
-            if view.like == like and (samples := view.unbatch(batch)) is not None:
-                return samples
-        return None
-
-    def offer(self, view: BatchView, batch: Any, like: Mapping[Any, Any] | None) -> None:
-        """Try first, from now on, to read a batch as this one was."""
-        if not (_native.core and HOST.tuned and view.goes_by_structure):
-            return
-        compiler = _Compiler(view.row_mask)
-        try:
-            pattern, root = compiler.member(view.root, batch, {})
-            root = compiler.with_leaders(root)
-        except _Unfit:
-            return
-        like = None if like is None else dict(like)
-        compiled = CompiledView(like, pattern, compiler.size, compiler.measures, root, compiler.row_mask)
-        self._recent = [compiled, *[each for each in self._recent if each != compiled]][:_MOST_RECENT]
-
-
-class _Unfit(Exception):
-    """The core cannot check that another batch is like this one."""
-
-
-class _Compiler:
-    """One walk over a batch and its view."""
-
-    def __init__(self, row_mask_key: str | None) -> None:
-        self.row_mask_key = row_mask_key
-        self.row_mask: int | None = None
-        self.size = 0
-        self.measures: list[_Measure] = []
-        self.numbers: dict[FieldView, int] = {}
-        self.leaders: dict[int, FieldView] = {}
-
-    def pattern(self, value: Any, ndim: int | None = None) -> LeafPattern:
-        """Of an array or a list. With `ndim` it must be an array of integers or bools with that many axes."""
-        table = None if type(value) is list else _native.core.read((value,), _ANY_SIZE, False, False)
-        if type(value) is not list and (table is None or table.library == "python" or not table.ndim):
-            raise _Unfit
-        if isinstance(value, np.memmap):  # its rows come back as plain arrays
-            raise _Unfit
-        if ndim is not None and (table is None or table.ndim != ndim or table.dtype[0] not in "biu"):
-            raise _Unfit
-        self.size += 1
-        return LeafPattern(self.size - 1, type(value), table and table.kind, False, False)
-
-    def member(self, member: Member, value: Any, added: dict[str, Any]) -> tuple[Pattern, _Leaf | _Record]:
-        """`added` has the arrays that the member's rule added, by role. They are replaced by their patterns."""
-        view = member.view
-        if isinstance(view, RecordView):
-            return self.record(view, value)
-        cut = view.row_cut()
-        if cut is None:
-            raise _Unfit
-        if member.bundle:
-            added.update(zip(member.bundle._fields[1:], value[1:], strict=True))
-        array = value[0] if member.bundle else value
-        own = self.pattern(array)
-        added.update({role: self.pattern(each, 2 if role == "mask" else 1) for role, each in added.items()})
-        self.numbers[view] = own.number
-        if added:
-            mask, lengths = (added[role].number if role in added else None for role in ("mask", "lengths"))
-            self.measures.append(_Measure(own.number, mask, lengths, cut.left))
-        elif cut.leader is not None:
-            self.leaders[own.number] = cut.leader
-        library = None if own.kind is None else library_of(array)
-        leaf = _Leaf(own.number, library, cut.left, own.number if added else None)
-        if not member.bundle:
-            return own, leaf
-        patterns = (own, *added.values())
-        return RecordPattern(BY_POSITION, type(value), None, member.bundle._fields, len(patterns), patterns), leaf
-
-    def record(self, view: RecordView, record: Any) -> tuple[Pattern, _Record]:
-        access, fields = access_of(type(record)), children(record)
-        if access is None or not fields or type(record) not in (dict, view.container.cls) or type(record) is list:
-            raise _Unfit
-        if view.container.is_mapping and view.container is not DICT:
-            raise _Unfit
-        patterns: dict[Any, Pattern] = {}
-        members = {}
-        for key, member in view.members.items():
-            if self.row_mask_key is not None and member.path == (self.row_mask_key,):
-                patterns[key] = mask = self.pattern(fields[key], 1)
-                self.row_mask = mask.number
+    def take(self, batch: Any, rows: Any) -> Any:
+        if (found := self._read(batch)) is None:
+            return None
+        _, values, count = found
+        index = choose_rows(rows, count)
+        if isinstance(index, range):
+            return self.build([value[index.start : index.stop] for value in values])
+        indices, taken = {HOST: index}, []
+        for leaf, value in zip(self.leaves, values):  # noqa: B905
+            library = leaf.library
+            if library is None:
+                taken.append([value[row] for row in index.tolist()])
                 continue
-            added = {role: fields[name] for role, name in member.added.items()}
-            patterns[key], members[key] = self.member(member, fields[key], added)
-            patterns.update({name: added[role] for role, name in member.added.items()})
-        if len(patterns) < len(fields):
-            raise _Unfit
-        ordered = tuple(patterns[key] for key in fields)
-        pattern = RecordPattern(access, type(record), None, tuple(fields), len(fields), ordered)
-        return pattern, _Record(view.container, tuple(members), tuple(members.values()))
+            if library not in indices:
+                indices[library] = library.from_host(index)  # type: ignore[index]
+            taken.append(library.take(value, indices[library]))  # type: ignore[index]
+        return self.build(taken)
 
-    def with_leaders(self, node: _Leaf | _Record) -> _Leaf | _Record:
-        """Once all fields have their numbers, each follower can name the one that has the lengths."""
-        if isinstance(node, _Record):
-            return node._replace(members=tuple(map(self.with_leaders, node.members)))
-        if node.number not in self.leaders:
-            return node
-        leader = self.numbers.get(self.leaders[node.number])
-        if leader not in [measure.number for measure in self.measures]:
-            raise _Unfit
-        return node._replace(measured_by=leader)
+    def join(self, batches: Sequence[Any]) -> tuple[Any, list[int]] | None:
+        """The batch, and the rows that each of these gave it."""
+        fields = _native.core.match(self.pattern, len(self.leaves), batches, ANY_SIZE) if self.can_join else None
+        if fields is None:
+            return None
+        counts, *others = [list(map(len, field)) if type(field) is tuple else field.sizes(0) for field in fields]
+        if others.count(counts) < len(others):
+            return None
+        for one, other in self.equally_wide:
+            if fields[one].sizes(1) != fields[other].sizes(1):
+                return None
+        joined = []
+        for leaf, field in zip(self.leaves, fields):  # noqa: B905
+            value = (
+                [item for part in field for item in part]
+                if leaf.library is None
+                else _joined(field, leaf, leaf.library)
+            )
+            if value is None:
+                return None
+            joined.append(value)
+        return self.build(joined), counts
+
+
+def _joined(table: Table, leaf: FlatLeaf, library: Backend) -> Array | None:
+    shape = table.joined_shape(bool(leaf.fill))
+    if shape is None or math.prod(shape) * leaf.storage.itemsize > MAX_BYTES:
+        return None
+    out = memory.empty(shape, leaf.storage)
+    if not table.join(leaf.fill, leaf.left, out, library.count_threads):
+        return None
+    receive = library.receiver(table.dtype, 0)
+    return out if receive is None else receive(out)

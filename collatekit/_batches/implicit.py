@@ -11,11 +11,25 @@ from .._rules import Rule
 from .._rules.concat import RAGGED
 from .._rules.protocol import BatchedField
 from .._rules.settings import Settings
-from .._tree import is_array
+from .._tree import is_array, kind_of
+from .._views.field import is_opaque
 
 
 def unclear(what: Any) -> CollateError:
     return CollateError(f"the batch does not show which fields {what} made.\nGive those fields their rules by key.")
+
+
+def implicit_inverse(settings: Settings, value: Any) -> Rule | None:
+    """The `Custom` rule that made a value: the one for its type, or else the only one, if the value is an object."""
+    rules = {rule.options: rule for rule in settings.implicit if rule.has_inverse}
+    found = settings.rule_by_type(type(value))
+    if isinstance(found, Rule) and found.has_inverse:
+        return found
+    return (
+        next(iter(rules.values()))
+        if len(rules) == 1 and is_opaque(value) and kind_of(type(value)) == "object"
+        else None
+    )
 
 
 def implicit_rule(

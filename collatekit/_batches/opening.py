@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from .._arrays.functions import Ragged
@@ -10,10 +10,12 @@ from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, Path, locate, loca
 from .._rules import Rule
 from .._rules.protocol import BatchedField
 from .._rules.settings import Positions, Settings, named_masks, rules_by_key
-from .._tree import DICT, RECORDS, children, container_of, is_array, kind_of
-from .._views.field import FieldView, plain_view
-from .._views.record import Member, RecordView
-from .implicit import implicit_rule, unclear
+from .._rules.static import with_static
+from .._tree import DICT, LIST, RECORDS, Container, container_of, is_array, kind_of, willing_container
+from .._views.field import FieldView, OpaqueView, is_opaque, plain_view
+from .._views.like import field_named
+from .._views.record import Member, RecordView, RenumberedView, follow
+from .implicit import implicit_inverse, implicit_rule, unclear
 from .view import BatchView
 
 
@@ -25,12 +27,20 @@ def open_batch(
     count: int | None = None,
 ) -> BatchView:
     """`like` names the field that each output follows. `count` is the number of rows, if it is known."""
-    if row_mask is not None and not (isinstance(batch, Mapping) and row_mask in batch):
-        raise CollateError(f"rows= is set, but the batch has no {row_mask!r} to tell its real rows.")
-    opening = _Opening(settings, like or {})
-    root = opening.member(batch, settings.rules, (), _no_sibling)
+    mask = None
+    if row_mask is not None:
+        container = willing_container(batch)
+        mask = container.open(batch).get(row_mask) if container and container.is_mapping else None
+        if mask is None:
+            raise CollateError(f"rows= is set, but the batch has no {row_mask!r} to tell its real rows.")
+    opening = _Opening(settings, like or {}, row_mask)
+    root = opening.member(batch, settings.rules, (), None)
+    opening.top = None  # or the two would keep each other, and the batch, alive
     if opening.unused:
         raise CollateError(f"like= names {sorted(map(str, opening.unused))}, which the batch does not have.")
+    for rule in settings.implicit:
+        if rule.has_inverse and rule.options not in opening.inverses:
+            raise unclear(rule)
     count = _count_rows(opening.leaves, count)
     for leaf in opening.leaves:
         try:
@@ -38,16 +48,13 @@ def open_batch(
         except CollateError as error:
             locate(error, leaf.path)
             raise
-    by_shapes = any(rule.added_keys("") and not rule.names_keys_after_field for rule in settings.implicit)
-    mask = None if row_mask is None else batch[row_mask]
-    return BatchView(root, opening.leaves, count, count, row_mask, mask, not (by_shapes or settings.transpose))
+    by_values = settings.transpose or any(rule.goes_by_values for rule in settings.implicit)
+    view = BatchView(root, opening.leaves, count, count, row_mask, mask, not by_values)
+    _count_as_packed(view)
+    return view
 
 
-def _no_sibling(key: Any) -> FieldView:
-    raise CollateError(f"it follows {key!r}, which is no array field of the batch beside it.")
-
-
-def _count_rows(leaves: Sequence[Member], count: int | None) -> int:
+def _count_rows(leaves: Sequence[Member], count: int | None) -> int | None:
     teller = None
     for leaf in leaves:
         if count is None:
@@ -59,26 +66,37 @@ def _count_rows(leaves: Sequence[Member], count: int | None) -> int:
                 "Pass the rules that made the batch, name an output's sibling in like=, or take the field out.",
                 path=leaf.path,
             )
-    if count is None:
-        raise CollateError("no field tells the batch's rows.\nA joined field needs offsets=True or lengths=True.")
     return count
+
+
+def _count_as_packed(view: BatchView) -> None:
+    """A batch with a field that a `Pack` made is cut as that is: by packed rows, which the other fields follow."""
+    for leaf in view.leaves:
+        if (packed := leaf.view.packed_rows()) is not None:
+            view.count, renumber = packed
+            view.root = view.root._replace(view=RenumberedView(view.root.view, for_take=renumber))
+            return
 
 
 class _Opening:
     """One walk over a batch."""
 
-    def __init__(self, settings: Settings, like: Mapping[Any, Any]) -> None:
+    def __init__(self, settings: Settings, like: Mapping[Any, Any], row_mask: str | None) -> None:
         self.settings = settings
         self.like = like
+        self.row_mask = row_mask
         self.unused = set(like)
         self.leaves: list[Member] = []
+        self.inverses: set[Any] = set()  # the implicit `Custom` rules whose fields were found
+        self.top: _Siblings | None = None
+        self.has_implicit_call = any(rule.runs_user_code for rule in settings.implicit)
 
     def member(
         self,
         value: Any,
         rule: Any,
         path: Path,
-        sibling: Callable[[Any], FieldView],
+        siblings: _Siblings | None,
         extras: dict[str, Any] | None = None,
         added: dict[str, Any] | None = None,
     ) -> Member:
@@ -86,9 +104,10 @@ class _Opening:
         if len(path) > MAX_DEPTH:
             raise CollateError(TOO_DEEP, path=path)
         view = bundle = None
+        sibling = _no_sibling if siblings is None else siblings.sibling
+        is_called = siblings is not None and siblings.is_called
         try:
-            if rule is None and (self.settings.implicit or isinstance(value, Ragged)):
-                rule = implicit_rule(self.settings, value)
+            rule = self._rule_for(value) if rule is None else rule
             if isinstance(rule, Rule):
                 field = BatchedField(value, extras or {}, sibling)
                 if not extras and rule.bundle and isinstance(value, rule.bundle):
@@ -98,43 +117,80 @@ class _Opening:
         except CollateError as error:
             locate(error, path)
             raise
-        if view is None and self._is_record(value, rule, path):
-            return Member(path, _Siblings(self, value, rule if isinstance(rule, dict) else None, path).view())
-        return self.leaf(Member(path, view or plain_view(value), added or {}, bundle))
+        joiner = rule.join if isinstance(rule, Rule) and rule.runs_user_code and not bundle else None
+        is_called = is_called or joiner is not None
+        if view is None and (record := self.record(value, rule, path, siblings, is_called)):
+            return Member(path, record.view(), joiner=joiner, value=value)
+        if view is None and (is_called or self.has_implicit_call) and is_opaque(value):
+            view = OpaqueView(value)
+        is_hidden = self.row_mask is not None and path == (self.row_mask,)
+        self.leaves.append(Member(path, view or plain_view(value), added or {}, bundle, is_hidden, joiner, value))
+        return self.leaves[-1]
 
-    def leaf(self, member: Member) -> Member:
-        self.leaves.append(member)
-        return member
+    def _rule_for(self, value: Any) -> Any:
+        """For a value that has no rule by its key."""
+        settings = self.settings
+        if settings.types and isinstance(rules := settings.rule_by_type(type(value)), dict):
+            return rules
+        if self.has_implicit_call and (rule := implicit_inverse(settings, value)):
+            self.inverses.add(rule.options)
+            return rule
+        return implicit_rule(settings, value) if settings.implicit or isinstance(value, Ragged) else None
 
-    def _is_record(self, value: Any, rule: Any, path: Path) -> bool:
+    def record(
+        self, value: Any, rule: Any, path: Path, siblings: _Siblings | None, is_called: bool
+    ) -> _Siblings | None:
+        """The value's fields, if it is a container. They are found once, though a path may ask for them early."""
+        if siblings is not None and path[-1] in siblings.records:
+            return siblings.records[path[-1]]
+        container = self._container(value, rule, path)
+        if container is None:
+            return None
+        record = _Siblings(self, value, container, rule if isinstance(rule, dict) else None, path, is_called)
+        if siblings is None:
+            self.top = record
+        else:
+            siblings.records[path[-1]] = record
+        return record
+
+    def _container(self, value: Any, rule: Any, path: Path) -> Container | None:
         """A list is a record where samples' lists became one, and else has an entry for each sample."""
         if not isinstance(value, list):  # torch's default_collate leaves strings in a tuple
-            texts = type(value) is tuple and value and all(isinstance(item, str | bytes) for item in value)
-            return kind_of(type(value)) in RECORDS and not texts
+            if type(value) is tuple and value and all(isinstance(item, str | bytes) for item in value):
+                return None
+            return willing_container(value) if isinstance(rule, dict) or kind_of(type(value)) in RECORDS else None
         if rule is not None or (path and not self.settings.transpose):
-            return isinstance(rule, dict)
+            return container_of(value) if isinstance(rule, dict) else None
         fields = [(is_array(item) and item.ndim) or kind_of(type(item)) in (*RECORDS, "list") for item in value]
         words = [isinstance(item, list) and all(isinstance(x, str | bytes) for x in item) for item in value]
         record = all(fields) and (self.settings.transpose or not all(words))
         for other in self.settings.implicit if record and path else ():
             if not other.makes_arrays and not other.drops:
                 raise unclear(other)
-        return record
+        return LIST if record else None
+
+
+def _no_sibling(key: Any) -> FieldView:
+    raise CollateError(f"it follows {key!r}, which is no array field of the batch beside it.")
 
 
 class _Siblings:
     """The fields of one container, each opened when it, or one that follows it, is needed."""
 
-    def __init__(self, opening: _Opening, record: Any, rules: Any, path: Path) -> None:
-        self.opening, self.record, self.path = opening, record, path
-        self.fields, self.container = children(record), container_of(record)
+    def __init__(
+        self, opening: _Opening, record: Any, container: Container, rules: Any, path: Path, is_called: bool
+    ) -> None:
+        self.opening, self.container, self.path = opening, container, path
+        self.is_called = is_called  # whether a plain callable made it
+        self.fields = container.open(record)
         self.moved: dict[int, int] = {}
         self.members: dict[Any, Member | None] = {}
-        if rules and self.container.cls in (tuple, list):
+        self.records: dict[Any, _Siblings] = {}
+        if rules and container.is_positional:
             rules = self._without_dropped(rules)
-        self.rules = rules_by_key(rules, self.fields)
-        self.added = self._find_added_keys() if self.container.is_mapping else {}
-        self.carried = {} if self.container.is_mapping else named_masks(self.rules, self.fields, unruled=True)
+        self.rules = with_static(rules_by_key(rules, self.fields), container)
+        self.added = self._find_added_keys() if container.is_mapping else {}
+        self.carried = {} if container.is_mapping else named_masks(self.rules, self.fields, unruled=True)
 
     def _without_dropped(self, rules: dict[Any, Any]) -> Positions:
         """In a tuple, a dropped field has moved the later ones up."""
@@ -163,12 +219,32 @@ class _Siblings:
     def view(self) -> RecordView:
         claimed = {name for keys in self.added.values() for name in keys.values()}
         members = {key: self._member(key) for key in self.fields if key not in claimed}
-        return RecordView(self.record, cast("dict[Any, Member]", members))
+        return RecordView(self.container, self.fields, cast("dict[Any, Member]", members))
 
-    def _sibling(self, key: Any) -> FieldView:
-        place = self.moved.get(key, key)
-        member = self._member(place) if place in self.fields else None
+    def sibling(self, key: Any) -> FieldView:
+        """The field beside this one. A tuple that is no key here is a path from the top."""
+        record: _Siblings | None = self
+        last = key
+        if isinstance(key, tuple) and key and key not in self.fields:
+            record, last = self.opening.top, key[-1]
+            for step in key[:-1]:
+                record = record and record.inner(step)
+        member = None if record is None else record.member_at(last)
         return _no_sibling(key) if member is None or isinstance(member.view, RecordView) else member.view
+
+    def inner(self, key: Any) -> _Siblings | None:
+        key = self.moved.get(key, key)
+        if key not in self.fields:
+            return None
+        rule = self.rules.get(key) or self.opening.settings.rule_by_type(type(self.fields[key]))
+        return self.opening.record(self.fields[key], rule, self._path_to(key), self, self.is_called)
+
+    def member_at(self, key: Any) -> Member | None:
+        key = self.moved.get(key, key)
+        return self._member(key) if key in self.fields else None
+
+    def _path_to(self, key: Any) -> Path:
+        return (*self.path, key if self.container is DICT else self.container.step(key))
 
     def _member(self, key: Any) -> Member | None:
         if key not in self.members:
@@ -177,16 +253,17 @@ class _Siblings:
         return self.members[key]
 
     def _open(self, key: Any) -> Member:
-        opening, value = self.opening, self.fields[key]
-        path = (*self.path, key if self.container is DICT else self.container.step(key))
+        opening, value, path = self.opening, self.fields[key], self._path_to(key)
         if key in opening.like:
             opening.unused.discard(key)
             with located(path):
-                return opening.leaf(Member(path, self._sibling(opening.like[key]).follower(value)))
+                leader = self.sibling(field_named(opening.like[key]))
+            return follow(leader, value, opening.like[key], path, opening.leaves)
         if key in self.carried and is_array(value):
-            owner = self._sibling(self.carried[key])
+            owner = self.sibling(self.carried[key])
             with located(path):
-                return opening.leaf(Member(path, owner.carried_mask(value)))
+                opening.leaves.append(Member(path, owner.carried_mask(value)))
+            return opening.leaves[-1]
         added = self.added.get(key)
         extras = added and {role: self.fields[name] for role, name in added.items()}
-        return opening.member(value, self.rules.get(key), path, self._sibling, extras, added)
+        return opening.member(value, self.rules.get(key), path, self, extras, added)

@@ -7,9 +7,12 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from .._arrays.batch_array import host_integers
 from .._backends import HOST, Array, library_of
 from .._base.errors import CollateError
+from .._base.offsets import Ints
 from .._base.options import integer, is_iterable
 from .._tree import map_arrays
 
@@ -49,6 +52,17 @@ def choose_groups(
             f"{count} rows give {len(chosen)} parts, but there are {len(devices)} devices.\nPass one for each part."
         )
     return chosen
+
+
+def order_of(groups: Sequence[Any], counts: Sequence[int]) -> Ints:
+    """Where each row lies in parts that these groups made, once they are joined."""
+    chosen = _checked(groups, sum(counts))
+    if list(map(len, chosen)) != list(counts):
+        raise CollateError(
+            f"the groups have {list(map(len, chosen))} rows, but the batches have {list(counts)}.\n"
+            "Pass the parts in the order of the groups that made them."
+        )
+    return np.argsort([row for group in chosen for row in group])
 
 
 def _checked(groups: Iterable[Any], count: int) -> list[Sequence[int]]:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from .._arrays.batch_array import BatchArray
-from .._base.errors import Attribute, CollateError, Path, located
+from .._base.errors import Attribute, CollateError, Path, locate, located
 from .._views.field import StackedView
+from .._views.packed import Segments
 from .._views.record import Member, take_member
 
 
@@ -18,16 +19,30 @@ from .._views.record import Member, take_member
 class BatchView:
     root: Member
     leaves: Sequence[Member]  # the fields that are no containers
-    count: int  # the units that a split deals out: rows, pairs or documents
-    sample_count: int  # what `root` calls samples, filler rows included
+    count: int | None  # the units that a split deals out: rows, pairs or documents. None if no field tells them.
+    sample_count: int | None  # what `root` calls samples, filler rows included
     row_mask: str | None = None  # the key that tells the filler rows
     row_mask_value: Any = None
     goes_by_structure: bool = False  # whether keys, types and numbers of axes were all that decided how it was opened
+    segments: Segments | None = None  # if it is packed
+
+    def require_rows(self) -> int:
+        """The `count` of a batch that can be cut."""
+        for leaf in self.leaves:
+            try:
+                leaf.view.require_rows()
+            except CollateError as error:
+                locate(error, leaf.path)
+                raise
+        if self.count is None:
+            raise CollateError("no field tells the batch's rows.\nA joined field needs offsets=True or lengths=True.")
+        return self.count
 
     @property
     def sample_rows(self) -> Sequence[int]:
+        self.require_rows()
         if self.row_mask is None:
-            return range(self.sample_count)
+            return range(self.sample_count or 0)
         with located((self.row_mask,)):
             mask = BatchArray(self.row_mask_value)
             if mask.shape != (self.count,):
@@ -35,10 +50,7 @@ class BatchView:
         return np.flatnonzero(mask.host()).tolist()
 
     def unbatch(self) -> list[Any]:
-        samples = self.root.view.samples(self.sample_rows)
-        for sample in samples if self.row_mask is not None else ():
-            del sample[self.row_mask]
-        return samples
+        return self.root.view.samples(self.sample_rows)
 
     def take(self, rows: Sequence[int], trim: bool) -> Any:
         """A batch of these units."""
@@ -47,11 +59,11 @@ class BatchView:
     def valid_masks(self) -> dict[Path, Any]:
         """For each field whose padding is known, a bool array on the host, rows first, that is False on it."""
         masks = {}
-        for path, view, _, bundle in self.leaves:
+        for path, view, _, bundle, *_ in self.leaves:
             mask = view.valid_mask()
             filled = self.row_mask is not None and path != (self.row_mask,) and view.count == self.count
             if mask is None and filled and isinstance(view, StackedView):
-                mask = np.isin(np.arange(self.count), self.sample_rows)
+                mask = np.isin(np.arange(self.require_rows()), self.sample_rows)
             if mask is not None:
                 masks[(*path, Attribute("values")) if bundle else path] = mask
         return masks

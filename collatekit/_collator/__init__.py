@@ -1,1 +1,3 @@
-"""Layer 3: the collator, which walks samples and batches and gives each field to its rule."""
+"""The collator, which walks samples and batches and gives each field to its rule."""
+
+from . import nested  # noqa: F401  It registers a rule.

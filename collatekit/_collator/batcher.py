@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from .._backends import normalize_destination
 from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
-from .._base.options import flag, integer
+from .._base.options import flag, integer, is_iterable, is_key
 from .._base.value import Value
-from .._batches.compiled import CompiledViews
-from .._batches.parts import choose_groups, listed, place
+from .._batches.compiling import CompiledViews
+from .._batches.parts import choose_groups, listed, order_of, place
+from .._batches.rows import choose_rows
 from .._batches.view import BatchView
 from .._columns.destination import require_affordable
 from .._tables.reading import TableRows
+from .._tree import is_array, kind_of
+from .._views.record import join_member
 from .._workers.handover import hand_over
 
 
@@ -57,7 +60,8 @@ class Batcher(Value):
         Args:
             batch: What this collator made. Keys that it does not know are cut by row.
             like: For model outputs in the batch, the field that each is laid out like, to be trimmed with it:
-                `{"logits": "input_ids"}`. An output that is wider loses only the left padding.
+                `{"logits": "input_ids"}`. Generated text, which is wider, loses only the left padding. An output
+                with other axes or lengths has a [`Like`][collatekit.Like].
         """
         samples = self._views.unbatch(batch, _checked(like))
         if samples is None:
@@ -95,9 +99,73 @@ class Batcher(Value):
         groups, devices = listed("groups", groups), listed("devices", devices)
         cut = [
             view.take(rows, trim)
-            for rows in choose_groups(view.count, parts, size, groups, flag("even", even), devices)
+            for rows in choose_groups(view.require_rows(), parts, size, groups, flag("even", even), devices)
         ]
         return cut if devices is None else list(map(place, cut, devices))
+
+    @uncompiled
+    def take(self, batch: Any, rows: Any, *, trim: bool = False, like: Mapping[Any, Any] | None = None) -> Any:
+        """A batch of some rows of another. It counts what `split` does: samples, pairs, documents or packed rows.
+
+        Args:
+            batch: What this collator made.
+            rows: Indices in any order and with repeats, a slice, or a bool mask.
+            trim: Narrow the result to the width that its rule would give those samples.
+            like: As for `unbatch`.
+        """
+        trim = flag("trim", trim)
+        taken = None if trim else self._views.take(batch, rows, _checked(like))
+        if taken is None:
+            view = self._open(batch, _checked(like))
+            chosen = choose_rows(rows, view.require_rows())
+            taken = view.take(chosen if isinstance(chosen, range) else chosen.tolist(), trim)
+            if not trim:
+                self._views.offer(view, batch, like)
+        return taken
+
+    @uncompiled
+    def join(
+        self,
+        batches: Iterable[Any],
+        *,
+        groups: Iterable[Iterable[int]] | None = None,
+        like: Mapping[Any, Any] | None = None,
+    ) -> Any:
+        """One batch of all rows of several: the inverse of `split`. Fields are padded again as their rules would.
+
+        Args:
+            batches: What this collator made, or parts of that. They must agree in their fields and dtypes.
+            groups: The groups that `split` was given. Then each row returns to its place.
+            like: As for `unbatch`. Outputs whose widths differ need it.
+        """
+        batches, like = _listed_batches(batches), _checked(like)
+        joined, counts = self._views.join(batches, like) or self._join_by_views(batches, like, groups is not None)
+        joined = self._after_join(joined)
+        if groups is None:
+            return joined
+        return self.take(joined, order_of(listed("groups", groups) or [], counts), like=like)
+
+    def _join_by_views(
+        self, batches: list[Any], like: Mapping[Any, Any] | None, counted: bool
+    ) -> tuple[Any, list[int]]:
+        views = [self._open(batch, like) for batch in batches]
+        joined = join_member([view.root for view in views])[0]
+        self._views.offer(views[0], batches[0], like)
+        return joined, [view.require_rows() for view in views] if counted else []
+
+    def _after_join(self, batch: Any) -> Any:
+        """What a recipe derives from padded fields may have to be derived again."""
+        return batch
+
+
+def _listed_batches(batches: Any) -> list[Any]:
+    if type(batches) is not list:
+        if not is_iterable(batches) or is_array(batches) or kind_of(type(batches)) not in ("tuple", "list", "object"):
+            raise CollateError(f"expected a list of batches, but found {type(batches).__name__}.")
+        batches = list(batches)
+    if not batches:
+        raise CollateError("there is no batch to join; expected at least one.")
+    return batches
 
 
 def view_of(batch: Any, batcher: Batcher) -> BatchView:
@@ -106,6 +174,6 @@ def view_of(batch: Any, batcher: Batcher) -> BatchView:
 
 
 def _checked(like: Any) -> Mapping[Any, Any] | None:
-    if like is not None and not (isinstance(like, Mapping) and all(isinstance(key, Hashable) for key in like.values())):
+    if like is not None and not (isinstance(like, Mapping) and all(map(is_key, like.values()))):
         raise CollateError(f"like must map each output to a field, as in {{'logits': 'input_ids'}}, but is {like!r}.")
     return like

@@ -23,10 +23,10 @@ _NUMBERS, _OBJECTS, _RECORD, _EMPTY = "array data", "an object or text", "a reco
 _PLAIN, _TEXT, _NDARRAY = {int, float, bool}, {str}, {np.ndarray}
 
 
-def classify(settings: Settings, field: Field) -> Rule | None:
-    """The field's rule, or None if it is a record, to be opened."""
+def classify(settings: Settings, field: Field) -> Any:
+    """The field's rule. For a record, to be opened, it is None or the dict of its fields' rules."""
     types = field.types
-    if settings.types and (rule := _by_type(field, settings)):
+    if settings.types and (rule := _by_type(field, settings)) is not None:
         return rule
     if isinstance(field.whole, Arrays):
         return _of_whole(settings, field, field.whole)
@@ -101,15 +101,11 @@ def _has_axis(value: Any) -> bool:
     return isinstance(value, LISTS) or getattr(value, "ndim", 0) > 0
 
 
-def _by_type(field: Field, settings: Settings) -> Rule | None:
-    found = {}
-    for cls in field.types:
-        listed = [base for base in cls.__mro__ if base in settings.types]
-        listed += [other for other in settings.types if issubclass(cls, other)]  # abstract classes too
-        found[cls] = settings.types[listed[0]] if listed else None
+def _by_type(field: Field, settings: Settings) -> Any:
+    found = {cls: settings.rule_by_type(cls) for cls in field.types}
     if len(found) < 2:
         return next(iter(found.values()), None)
-    options = {cls: rule and rule.options for cls, rule in found.items()}
+    options = {cls: getattr(rule, "options", rule) for cls, rule in found.items()}
     first = type(field.present[0])
     if any(each != options[first] for each in options.values()):
         raise mismatch(field, next(row for row in field.rows if options[type(field.values[row])] != options[first]))

@@ -16,9 +16,10 @@ from .._batches.opening import open_batch
 from .._batches.view import BatchView
 from .._columns.destination import MAX_BYTES
 from .._columns.field import as_samples
-from .._rules import rule_for
-from .._rules.settings import Settings, as_rules, check_rule, freeze_rules
+from .._rules.settings import Settings, as_rules, check_rule, freeze_rules, require_filler
 from .._tables.reading import TableRows
+from .._tree import kind_of
+from .._tree.tensordicts import is_tensordict
 from .batcher import Batcher
 from .planner import Planner
 
@@ -33,7 +34,7 @@ class Collator(Batcher):
         rules: A tree that mirrors the sample, in whole or in part: a dict for mappings, dataclasses and named
             tuples, a tuple for tuples and lists, a lone rule for the whole sample.
         default: The rule for array fields that have an axis and no rule of their own.
-        types: Rules by the type of a field's values.
+        types: Rules by the type of a field's values. A dict opens the type, and has its fields' rules.
         backend: `"numpy"`, `"torch"`, `"jax"`, `"cupy"` or a namespace. By default each array field stays
             where it is, and Python numbers follow the first field that is not NumPy.
         device: That library's device, a string such as `"cuda:1"`, or a JAX sharding of the batch axis.
@@ -64,17 +65,20 @@ class Collator(Batcher):
         if self.types is not None:
             if not isinstance(self.types, Mapping) or not all(isinstance(cls, type) for cls in self.types):
                 raise CollateError(f"types must map classes to rules, but is {self.types!r}.")
-            self._set(types=MappingProxyType({cls: check_rule(rule) for cls, rule in self.types.items()}))
+            self._set(types=MappingProxyType({cls: _rule_of_type(cls, rule) for cls, rule in self.types.items()}))
         self._set(rules=freeze_rules(self.rules), max_bytes=integer("max_bytes", self.max_bytes, 0))
         default = None if self.default is None else as_rules(check_rule(self.default))
         settings = Settings(
             as_rules(self.rules),
             default,
-            {cls: rule_for(each) for cls, each in (self.types or {}).items()},
+            {cls: as_rules(each) for cls, each in (self.types or {}).items()},
             self.lists == "transpose",
         )
-        if any(rule.leader is not None for rule in settings.implicit):
+        if any(rule.relatives for rule in settings.implicit):
             raise CollateError("like= and index_into= belong to one field's rule, not to default= or types=.")
+        if self.rows is not None:
+            require_filler(settings.rules)
+            require_filler({**settings.types, "default": default})
         self._set(_planner=Planner(settings, self.backend, self.device, self.max_bytes, self.rows, self.row_mask))
 
     def _collate(self, samples: Any) -> Any:
@@ -87,6 +91,16 @@ class Collator(Batcher):
 
     def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
         return open_batch(batch, self._planner.settings, like, None if self.rows is None else self.row_mask)
+
+
+def _rule_of_type(cls: type, rule: Any) -> Any:
+    if not isinstance(rule, Mapping):
+        return check_rule(rule)
+    if kind_of(cls) not in ("object", "dataclass", "named tuple", "registered") and not is_tensordict(cls):
+        raise CollateError(
+            f"a batch does not show which of its fields were a {cls.__name__}.\nGive these rules by key."
+        )
+    return freeze_rules(rule)
 
 
 _collators: Memo[Collator] = Memo()

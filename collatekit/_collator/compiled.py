@@ -17,7 +17,8 @@ from .._native.patterns import BY_KEY, LeafPattern, Pattern, RecordPattern
 from .._rules import Rule
 from .._rules.protocol import CompiledStep
 from .._tables.reading import TableRows
-from .._tree import access_of, children, kind_of
+from .._tree import kind_of
+from .._tree.registry import REGISTRY
 from .plan import Plan
 from .tables import match_table
 from .walk import NO_MASK, Leaf, Structure, Walk
@@ -49,12 +50,18 @@ class CompiledPlans:
     """The few that were made or needed last. Threads need no lock, since each change is one assignment."""
 
     def __init__(self) -> None:
+        self._forget()
+
+    def _forget(self) -> None:
         self._known: Memo[CompiledPlan | None] = Memo()
         self._recent: Sequence[CompiledPlan] = ()
         self._recent_for_tables: Sequence[CompiledPlan] = ()
+        self._version = REGISTRY.version
 
     def collate(self, samples: Any) -> Any:
         """The batch, or `DECLINED`."""
+        if self._version != REGISTRY.version:
+            self._forget()
         core, plans, in_table = _native.core, self._recent, type(samples) is TableRows
         if in_table:
             plans = self._recent_for_tables
@@ -122,11 +129,11 @@ def compile_plan(
 ) -> CompiledPlan | None:
     """For samples like those of a walk, which the plan has just collated."""
     steps, leaves = [], {}
-    for step, extent in zip(plan.steps, plan.extents, strict=True):
-        write = step.rule.compile(walk.fields[step.number])
+    for step, extents in zip(plan.steps, plan.extents, strict=True):
+        write = step.rule.compile(walk.fields[step.number]) if len(extents) == 1 else None
         if write is None:
             return None
-        steps.append((write, step.number, extent, step.path))
+        steps.append((write, step.number, extents[0], step.path))
         leaves[step.number] = step.rule
     checks: list[tuple[CompiledStep, int, int, Path]] = []
     try:
@@ -143,15 +150,12 @@ def compile_plan(
 def _pattern(node: Structure, walk: Walk, rules: dict[int, Rule], checks: list[Any]) -> Pattern:
     if isinstance(node, Leaf):
         return _leaf_pattern(node, walk, rules[node.number], checks)
-    access = None if node.cls is None else access_of(node.cls)
-    if node.cls is None or access is None or (access != BY_KEY and node.seen < len(node.keys)):
+    if node.cls is None or (access := node.container.access(node.cls)) is None:
+        raise _Unfit
+    if access[0] != BY_KEY and node.seen < len(node.keys):
         raise _Unfit
     patterns = tuple(_pattern(child, walk, rules, checks) for child in node.children)
-    return RecordPattern(access, node.cls, opener_of(node.cls), node.keys, node.seen, patterns)
-
-
-def opener_of(cls: type) -> Callable[[Any], dict[Any, Any]] | None:
-    return children if cls is not dict and kind_of(cls) == "mapping" else None
+    return RecordPattern(access[0], node.cls, access[1], node.keys, node.seen, patterns)
 
 
 def _leaf_pattern(leaf: Leaf, walk: Walk, rule: Rule, checks: list[Any]) -> LeafPattern:
@@ -171,7 +175,7 @@ def _leaf_pattern(leaf: Leaf, walk: Walk, rule: Rule, checks: list[Any]) -> Leaf
 
 
 def _check_rule(
-    infer: Callable[[Field], Rule | None],
+    infer: Callable[[Field], Any],
     path: Path,
     rule: Rule,
     values: Any,

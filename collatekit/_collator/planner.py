@@ -14,6 +14,7 @@ from .._base.memo import Memo
 from .._columns.destination import MAX_BYTES, Destination
 from .._columns.tables import open_field
 from .._rules.settings import Settings
+from .._tree.registry import REGISTRY
 from .compiled import DECLINED, CompiledPlans, Finish, compile_plan
 from .plan import Plan
 from .walk import Record, Structure, Walk
@@ -40,6 +41,7 @@ class Planner:
         self._row_mask = row_mask
         self._plans: Memo[Plan] = Memo()
         self._last: Plan | None = None
+        self._version = REGISTRY.version
         self._compiled = CompiledPlans()
 
     def collate(self, samples: Sequence[Any], sample_indices: Sequence[int] | None = None) -> Any:
@@ -52,12 +54,12 @@ class Planner:
             raise CollateError(destination.excess(8 * self._rows))
         walk = self.start_walk()
         root = open_field(samples, destination, (), sample_indices, count_rows(len(samples), self._rows))
-        plan, known = self._last, True
+        plan, known = self._last if self._version == REGISTRY.version else None, True
         if plan is None or not walk.retrace(plan.structure, root):
             structure = walk.node(root, self.settings.rules)
             known = structure in self._plans
             plan = self.plan_for(structure, walk)
-            self._last = plan if walk.memorable else None
+            self._last, self._version = plan if walk.memorable else None, REGISTRY.version
         walk.choose_default_output()
         finish = self.finisher(plan.structure, destination)
         batch = plan.run(walk.fields)
@@ -80,7 +82,11 @@ class Planner:
             return None
         if not isinstance(structure, Record) or not structure.container.is_mapping:
             raise CollateError("rows= adds a row mask, which needs a mapping.\nMake the samples dicts.")
-        return partial(add_row_mask, self._row_mask, self._rows, destination.output())
+        add = partial(add_row_mask, self._row_mask, self._rows, destination.output())
+        container = structure.container
+        if container.form is None:
+            return add
+        return lambda batch, samples: container.build(add(dict(container.open(batch)), samples))
 
 
 def count_rows(samples: int, rows: int | None) -> int:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from operator import itemgetter
 from typing import Any
 
 from .._backends.registry import plain_type
 from .._columns.field import FOR_TABLES, Field
+from .._columns.gathering import as_list
 from .._rules import Rule
 from .._rules.settings import Positions
 from .._tables.reading import table_kind
 from .._tables.whole import Records
-from .._tree import DICT, RECORDS, TUPLE, Container, children, container_of, is_array, kind_of
+from .._tree import DICT, LIST, RECORDS, TUPLE, Container, is_array, kind_of, willing_container
+from .._tree.tensordicts import is_tensordict
 from .classify import mismatch
 
 ValuesByKey = dict[Any, Sequence[Any]]
@@ -30,30 +32,53 @@ def common_container(field: Field, rule: Any) -> Container:
     alike = len(field.types) == 1 or len(set(map(plain_type, field.types))) == 1
     if not alike and kinds != {"mapping"} and not kinds <= {"tuple", "list"}:
         raise mismatch(field, next(row for row in field.rows if type(field.values[row]) is not type(first)))
-    if rule is not None:
-        fitting = {"tuple", "list", "named tuple"} if isinstance(rule, Positions) else {*RECORDS, "list"}
-        if not kinds <= fitting and table_kind(type(first))[1] in ("table", "lazy"):
+    if rule is not None and not _has_fields_for(rule, first, kinds):
+        if table_kind(type(first))[1] in ("table", "lazy"):
             raise field.error(field.rows[0], f"found a {type(first).__name__} as one sample.\n{FOR_TABLES}")
-        if not kinds <= fitting:
-            form = "tuple" if isinstance(rule, Positions) else "dict"
-            raise field.error(
-                field.rows[0],
-                f"found {type(first).__name__}, but its rules are a {form}.\n"
-                "Rules mirror the sample: a dict for a mapping, a tuple for a tuple, a lone rule for an array.",
-            )
+        form = "tuple" if isinstance(rule, Positions) else "dict"
+        fix = "Rules mirror the sample: a dict for a mapping, a tuple for a tuple, a lone rule for an array."
+        if kinds == {"object"} and type(first).__module__ != "builtins":
+            fix += " register says how to open another class."
+        raise field.error(field.rows[0], f"found {type(first).__name__}, but its rules are a {form}.\n{fix}")
     if alike:
-        return container_of(first)
+        return willing_container(first) or LIST
+    if any(map(is_tensordict, field.types)):
+        raise mismatch(field, next(row for row in field.rows if type(field.values[row]) is not type(first)))
     return DICT if kinds == {"mapping"} else TUPLE
 
 
-def open_records(field: Field) -> tuple[ValuesByKey, Lacking]:
+def _has_fields_for(rules: Any, first: Any, kinds: Set[str]) -> bool:
+    if isinstance(rules, Positions):
+        return kinds <= {"tuple", "list", "named tuple"}
+    return kinds <= {*RECORDS, "list"} or (kinds == {"object"} and willing_container(first) is not None)
+
+
+def as_mappings_of_lists(field: Field, rules: dict[Any, Any]) -> Field:
+    """The field with each list of mappings, such as annotations, turned into a mapping of lists."""
+    lists = {row: value for row in field.rows if kind_of(type(value := as_list(field.values[row]))) == "list"}
+    keys = {}
+    for row, items in lists.items():
+        for item in items:
+            if not isinstance(item, Mapping):
+                raise field.error(
+                    row, f"found a list that holds {type(item).__name__}, but its rules are those of mappings."
+                )
+            keys.update(dict.fromkeys(item))
+    values = list(field.values)
+    for row, items in lists.items():
+        own = [key for key in keys if any(key in item for item in items)] if items else keys or rules
+        values[row] = {key: [item.get(key) for item in items] for key in own}
+    return field.with_values(values)
+
+
+def open_records(field: Field, container: Container = DICT) -> tuple[ValuesByKey, Lacking]:
     if isinstance(field.whole, Records):
         columns = dict(field.whole.columns)
         return columns, {} if field.whole.absent is None else dict.fromkeys(columns, field.first_absent())
     cls = field.only_type()
     if cls is not dict and cls is not None and kind_of(cls) == "named tuple":
         return dict(zip(field.values[0]._fields, zip(*field.values, strict=True), strict=True)), {}
-    records = field.present if cls is dict else list(map(children, field.present))
+    records = field.present if cls is dict else list(map(container.open, field.present))
     keys = list(records[0]) if records else []
     if len(records) == len(field.values) and len(set(map(len, records))) == 1:
         try:

@@ -6,17 +6,21 @@ from collections import UserDict, defaultdict
 from collections.abc import Callable
 from enum import Enum
 from functools import partial
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, Path
+from .._base.warn import warn
 from .._columns.field import Field, follow_first_foreign
 from .._rules import Drop, Rule, rule_for
 from .._rules.settings import Settings, named_masks, rules_by_key
+from .._rules.static import with_static
 from .._tree import LIST, Container, kind_of
+from .._tree.forms import marked_static
 from .classify import classify
-from .records import Lacking, ValuesByKey, common_container, open_records, require_optional
+from .records import Lacking, ValuesByKey, as_mappings_of_lists, common_container, open_records, require_optional
 
 
 class Leaf(NamedTuple):
@@ -61,7 +65,7 @@ class Walk:
         self.goes_by_type = bool(settings.types)  # whether a value's exact type may decide its rule
         self.memorable = True  # whether equal structures are sure to give equal batches
 
-    def inference(self) -> Callable[[Field], Rule | None]:
+    def inference(self) -> Callable[[Field], Any]:
         """What gives a field without a rule its own, or None for a record. It holds nothing of this walk."""
         return partial(classify, self.settings)
 
@@ -92,20 +96,29 @@ class Walk:
         """`rule` is the field's, a dict of its children's, or None."""
         if isinstance(rule, Rule):
             return self.leaf(field, rule)
-        if rule is None and (found := classify(self.settings, field)):
-            return self.leaf(field, found, True)
+        if rule is None and isinstance(rule := classify(self.settings, field), Rule):
+            return self.leaf(field, rule, True)
         if len(field.path or ()) >= MAX_DEPTH:
             raise field.error(field.rows[0] if field.rows else None, TOO_DEEP)
         if rule is None or not field.path:
             field.require_all()
         start = len(self.fields)
-        record = self.record(field, common_container(field, rule), *open_records(field), rule)
+        has_lists = _names_its_fields(rule) and any(kind_of(cls) == "list" or cls is np.ndarray for cls in field.types)
+        field = as_mappings_of_lists(field, rule) if has_lists else field
+        container = common_container(field, rule)
+        if kind_of(container.cls) == "dataclass" and (static := marked_static(field.present[0])):
+            self.memorable = False  # so that every call warns
+            name = container.cls.__name__
+            warn(f"{name} marks {sorted(static)} as static, but they are batched. To hold them once: register({name}).")
+        record = self.record(field, container, *open_records(field, container), rule)
+        if has_lists:
+            return record._replace(cls=None)
         # Whether a list with no rule is a record depends on its items. An array among them settles it.
         by_items = rule is None and record.container is LIST and not self.settings.transpose
         return record._replace(cls=None) if by_items and not any(map(_is_all_arrays, self.fields[start:])) else record
 
     def record(self, field: Field, container: Container, values: ValuesByKey, lacking: Lacking, rules: Any) -> Record:
-        seen, rules = len(values), rules_by_key(rules, values)
+        seen, rules = len(values), with_static(rules_by_key(rules, values), container)
         for key, rule in rules.items():
             if key not in values:
                 if not _may_lack(rule):
@@ -140,7 +153,7 @@ class Walk:
         self, field: Field, container: Container, values: ValuesByKey, nodes: dict[Any, Structure], seen: int
     ) -> Record:
         key_types = tuple(map(type, nodes))
-        plain_keys = all([cls is str or cls is int or issubclass(cls, Enum) for cls in set(key_types)])
+        plain_keys = all(map(_is_plain_key, nodes))
         if container.cls is defaultdict or not plain_keys:  # its factory, or such a key, is part of a sample
             self.memorable = False
         cls = field.only_type()
@@ -162,11 +175,11 @@ def _fits(node: Structure, field: Field, infer: Callable[[Field], Rule | None], 
         if inferred:
             return infer(field) is rule
         return bool(field.present) == (rule is None) if rule is None or rule is NO_MASK else True
-    if node.cls not in (dict, tuple) and (node.cls is None or kind_of(node.cls) not in ("named tuple", "dataclass")):
+    if node.cls not in (dict, tuple) and not (node.cls and _opens_plainly(node.container, node.cls)):
         return False
     if field.only_type() is not node.cls:
         return False
-    values, lacking = open_records(field)
+    values, lacking = open_records(field, node.container)
     if tuple(values) != node.keys or tuple(map(type, values)) != node.key_types or node.seen < len(values):
         return False
     for key, child in zip(node.keys, node.children, strict=True) if lacking else ():
@@ -179,12 +192,27 @@ def _fits(node: Structure, field: Field, infer: Callable[[Field], Rule | None], 
     return True
 
 
+def _opens_plainly(container: Container, cls: type) -> bool:
+    return kind_of(cls) == "named tuple" or (container.form is not None and container.form.has_fixed_names)
+
+
+def _names_its_fields(rules: Any) -> bool:
+    """Other dicts of rules read a list by position."""
+    return type(rules) is dict and bool(rules) and not any(isinstance(key, Integral) for key in rules)
+
+
 def stores_its_values(first: Any, values: ValuesByKey) -> bool:
     """Whether a container may be opened again and again. Some mappings decode or draw a value each time it is read."""
     cls = type(first)
     if kind_of(cls) != "mapping" or cls.__getitem__ is dict.__getitem__:
         return True
     return isinstance(first, UserDict) and all(each[0] is first.data.get(key) for key, each in values.items())
+
+
+def _is_plain_key(key: Any) -> bool:
+    if type(key) is tuple:  # such as a graph's type of edge
+        return all([type(item) is str for item in key])
+    return type(key) is str or type(key) is int or isinstance(key, Enum)
 
 
 def _is_all_arrays(field: Field) -> bool:

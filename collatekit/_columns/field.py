@@ -12,7 +12,7 @@ import numpy as np
 from .. import _native
 from .._backends import HOST, Backend, backend_named, library_of, place_of
 from .._base.errors import MAX_DEPTH, CollateError, Path
-from .._tables.reading import EMPTY_BATCH, is_table
+from .._tables.reading import EMPTY_BATCH, is_table, refuse_bundle
 from .._tables.whole import Whole
 from .._tree import kind_of
 from .destination import Destination
@@ -153,6 +153,7 @@ def follow_first_foreign(fields: Iterable[Field]) -> None:
 
 def iterate(samples: Any) -> Iterator[Any]:
     """Text, sets and mappings iterate too, but not over samples in an order."""
+    refuse_bundle(samples, None)
     if not isinstance(samples, str | bytes | set) and not is_table(samples):
         with contextlib.suppress(TypeError):
             return iter(samples)

@@ -20,6 +20,7 @@ from .._rules import rule_for
 class Advice(NamedTuple):
     rule: Any  # a rule's options
     note: str
+    code: str | None = None  # where the rule's repr is none
 
 
 class Code(str):
@@ -78,10 +79,12 @@ def _spell_key(key: Any) -> str | None:
 
 def code_lines(advice: Any, lead: str, indent: str) -> list[str]:
     if isinstance(advice, Advice):
-        code = repr(advice.rule)
+        code = advice.code or repr(advice.rule)
         if rule_for(advice.rule).pads and "fill" not in arguments_of(advice.rule):
             code = code.replace("Pad(", "Pad(0, ", 1)
         return [f"{indent}{lead}ck.{code},  # {' '.join(advice.note.split())}"]
+    if not advice:
+        return [f"{indent}{lead}{{}},  # opens the object"]
     inner = [line for key, each in advice.items() for line in code_lines(each, f"{_spell_key(key)}: ", f"{indent}    ")]
     return [f"{indent}{lead}{{", *inner, f"{indent}}},"]
 

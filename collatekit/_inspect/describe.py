@@ -14,7 +14,8 @@ from .._backends import library_of, place_of
 from .._base.dtypes import info
 from .._base.errors import MAX_DEPTH, TOO_DEEP, Attribute, CollateError, Path, spell_path
 from .._collator.batcher import Batcher, view_of
-from .._tree import RECORDS, children, is_array, kind_of, step
+from .._tree import LIST, is_array, kind_of, willing_container
+from .._tree.forms import Hidden
 
 _HEADINGS = ("field", "shape", "dtype", "device", "bytes", "padding")
 _NUMERIC = ("bytes", "padding")
@@ -96,9 +97,15 @@ def _leaves(value: Any, path: Path, real: dict[Path, Any]) -> Iterator[tuple[Pat
     if isinstance(value, Padded) and library_of(value.mask).locate([value.mask]).can_read(value.mask):  # type: ignore[union-attr]
         real.setdefault((*path, Attribute("values")), library_of(value.mask).to_host(value.mask) != 0)
     whole_record = isinstance(value, list) and not path and any(map(is_array, value))
-    if kind_of(type(value)) in RECORDS or whole_record:
-        for key, item in children(value).items():
-            yield from _leaves(item, (*path, step(value, key)), real)
+    container = LIST if whole_record else willing_container(value)
+    fields = {} if container is None else container.open(value)
+    is_object = kind_of(type(value)) == "object"
+    if container is not None and not (
+        is_object and not any(is_array(it) or isinstance(it, dict) for it in fields.values())
+    ):
+        for key, item in fields.items():
+            if key is not Hidden.TREE:
+                yield from _leaves(item, (*path, container.step(key)), real)
     else:
         yield path, value
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from types import NoneType
@@ -15,7 +15,7 @@ import numpy as np
 from .._arrays.batch_array import BatchArray
 from .._backends import is_array_type
 from .._base.dtypes import info
-from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError
+from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, Path
 from .._base.options import integer
 from .._collator.classify import KEEP, classify
 from .._collator.collator import Collator
@@ -29,7 +29,9 @@ from .._rules.settings import Settings
 from .._tables.arrays import Arrays
 from .._tables.reading import TableRows, is_table, table_kind
 from .._tables.whole import Records
+from .._tree import Container, is_array, kind_of, willing_container
 from .advice import Advice, Code, code_lines, placeholder, rules_of, take_out_unnamed
+from .graphs import advise_graphs, is_graph
 
 
 def suggest(samples: Any, *, limit: int = 256) -> str:
@@ -67,7 +69,7 @@ def _keep_narrow(column: Any, advice: Any) -> Any:
     if not isinstance(column, Arrays) or column.keeps_dtype or not column.levels:
         return advice
     dtype = column.chunks[0].dtype.name
-    rule, note = advice or (Stack(), "")
+    rule, note, _ = advice or Advice(Stack(), "")
     if dtype not in ("float16", "float32", "uint8") or not rule_for(rule).makes_arrays:
         return advice
     return Advice(replace(rule, dtype=dtype), "; ".join(filter(None, [note, f"stored as {dtype}"])))
@@ -75,7 +77,7 @@ def _keep_narrow(column: Any, advice: Any) -> Any:
 
 def _code(heading: str, advice: Any, options: list[str], samples: Any) -> str:
     default = take_out_unnamed(advice)
-    lines = code_lines(advice, "", "    ") if advice else []
+    lines = [] if advice is None else code_lines(advice, "", "    ")
     if default:
         lines += code_lines(default, "default=", "    ")
     # The samples may hold what no rule mends. Better that error now than code that fails.
@@ -91,8 +93,15 @@ def _advise(field: Field) -> Advice | dict[Any, Any] | None:
     count, absent = len(field.values), len(field.values) - len(field.present)
     notes = [f"absent in {absent} of {count} samples"] if absent else []
     given = field.with_values(field.present, field.rows)
+    if len(given.types) == 1 and is_graph(type(given.values[0])) and not absent:
+        found = advise_graphs(given.values)
+        return found if isinstance(found, Advice) or not field.path else _below(field.path, found)
     try:
         rule = classify(Settings(), given)
+        if rule is KEEP and not absent and (container := _object_with_data(given)):
+            return _advise_record(field, container) or {}
+        if rule is KEEP and given.types == {list} and _are_numeric_mappings(given):
+            notes.append("lists of mappings; a dict of rules would batch their fields")
         if rule is KEEP and given.present and all(map(_is_image, given.types)):
             return _advise_arrays(given, notes) or Advice(Stack(), "objects that NumPy converts")
         if rule is not None and rule is not KEEP:
@@ -112,13 +121,36 @@ def _advise(field: Field) -> Advice | dict[Any, Any] | None:
     return None if rule is KEEP else _advise_record(field, container)
 
 
+def _below(path: Path, advice: Any) -> Any:
+    """A graph's rules, with their paths from the top of a sample that holds the graph."""
+    if isinstance(advice, dict):
+        return {key: _below(path, each) for key, each in advice.items()}
+    into = getattr(advice.rule, "index_into", None)
+    if not isinstance(into, tuple | list):
+        return advice
+    names = [(*path, *it) if isinstance(it, tuple) else it for it in (into if isinstance(into, list) else [into])]
+    return advice._replace(rule=replace(advice.rule, index_into=names if isinstance(into, list) else names[0]))
+
+
+def _object_with_data(field: Field) -> Container | None:
+    """That of objects which stay a list without a rule, though they open and hold numbers."""
+    container = willing_container(field.values[0]) if field.only_type() else None
+    values = () if container is None else container.open(field.values[0]).values()
+    return container if any(is_array(value) or kind_of(type(value)) in ("number", "list") for value in values) else None
+
+
+def _are_numeric_mappings(field: Field) -> bool:
+    first = next((items[0] for items in field.values if items), None)
+    return isinstance(first, Mapping) and any(kind_of(type(it)) in ("number", "array", "list") for it in first.values())
+
+
 def _is_image(cls: type) -> bool:
     """Such as PIL's, which a collator leaves in a list unless it has a rule."""
     return hasattr(cls, "__array_interface__") and not is_array_type(cls)
 
 
 def _advise_record(field: Field, container: Any) -> dict[Any, Any] | None:
-    columns, _ = open_records(field)
+    columns = {key: values for key, values in open_records(field, container)[0].items() if key not in container.static}
     found = {key: _advise(field.child(key, values)) for key, values in columns.items()}
     for key in columns if container.is_mapping else ():
         advice, name = found[key], f"{key}_mask"
@@ -143,9 +175,9 @@ def _advise_record(field: Field, container: Any) -> dict[Any, Any] | None:
                 while name in columns:
                     name += "_"
                 found[key] = advice._replace(rule=replace(advice.rule, mask=name))
-    if container.is_mapping and "edge_index" in columns:
+    if container.is_mapping and not container.needs_rows and "edge_index" in columns:
         found |= _advise_graph(field, columns)
-    return {key: advice for key, advice in found.items() if advice} or None
+    return {key: advice for key, advice in found.items() if advice is not None} or None
 
 
 def _has_holes(masks: Sequence[Any]) -> bool:

@@ -30,6 +30,15 @@ class Table:
         the rows are the entries of axis 0 of one chunk. With `as_python` they stand for Python's numbers.
         """
 
+    def sizes(self, axis: int, /) -> list[int]:
+        """Each sample's size on an axis."""
+
+    def joined_shape(self, has_fill: bool, /) -> tuple[int, ...] | None:
+        """Of a table of batches: that of all their rows. With a fill they may differ on axis 1, and else on none."""
+
+    def join(self, fill: bytes, left: bool, out: Any, count_threads: Callable[[], int] | None, /) -> bool:
+        """Write those rows into `out`. False to decline."""
+
     def mask_lengths(self, left: bool, /) -> list[int] | None:
         """Of a table of one mask: the ones in each row. None unless they lie at one end, and the rest is zeros."""
 
@@ -48,6 +57,7 @@ class Writer:
         bounds: As for `Table.within`, where the values are converted to a dtype that may not hold them.
         allocate: Gives the memory for an array of `large` bytes or more.
         count_threads: Says how many threads a long copy may use. Without it, that is one.
+        follows: Whether a joined field takes the lengths and the width that it is given, and holds no indices.
     """
 
     def __init__(
@@ -62,10 +72,12 @@ class Writer:
         large: int,
         count_threads: Callable[[], int] | None,
         batch_axis: int = 0,
-        left: bool = False,
+        side: str = "right",
+        mode: str = "constant",
         truncate: Literal["left", "right"] | None = None,
         lengths_by_axis: bool = False,
         spare: bool = False,
+        follows: bool = False,
         first_position: int = 0,
     ) -> None: ...
     def __call__(self, table: Table, rows: int, given: object, bytes_left: int, results: list[Any], /) -> int:

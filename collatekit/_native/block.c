@@ -40,12 +40,57 @@ static Status follow_widths(Block *block) {
 static Axis place_on(const Block *block, int64_t row, int at) {
   const Writer *writer = block->call->writer;
   int64_t width = block->widths[at], size = Py_MIN(length_of(block->call->table, row, writer->ragged[at].axis), width);
-  return (Axis){width, size, writer->left ? width - size : 0};
+  return (Axis){width, size, writer->side == CENTER ? (width - size) / 2 : writer->side == LEFT ? width - size : 0};
 }
 
 // Samples lie apart, so the processor cannot guess where the next one starts.
 static inline void prefetch_start(const char *address) {
   for (int line = 0; line < 4; line++) __builtin_prefetch((void *)((uintptr_t)address + 64 * line));
+}
+
+// The stretch of a sample that a mode repeats from `place` on, which counts from the sample's start: where it begins,
+// its direction, and at most how long it is.
+typedef struct {
+  int64_t first, step, length;
+} Stretch;
+
+static Stretch stretch_at(Mode mode, int64_t place, int64_t size) {
+  if (mode == EDGE || size == 1) return (Stretch){place < 0 ? 0 : size - 1, 0, INT64_MAX};
+  int64_t period = mode == WRAP ? size : 2 * (size - 1), phase = (place % period + period) % period;
+  if (mode == WRAP || phase < size - 1) return (Stretch){phase, 1, (mode == WRAP ? size : size - 1) - phase};
+  return (Stretch){period - phase, -1, period - phase};
+}
+
+// Overwrite a written row's padding with its own values, one axis after another, as np.pad does.
+static void repeat_into_padding(const Block *block, int64_t row) {
+  const Writer *writer = block->call->writer;
+  const Copy copy = {block->output->dtype, block->output->dtype, block->output->constant};
+  int ndim = block->call->table->ndim;
+  char *start = block->target.data + row * block->target.strides[writer->batch_axis];
+  for (int at = 0; at < writer->ragged_count && is_present(block->call->table, row); at++) {
+    int along = writer->ragged[at].axis;
+    Axis data = place_on(block, row, at);
+    int64_t stride = block->target.strides[along + (along >= writer->batch_axis)];
+    for (int64_t place = data.lead ? 0 : data.size; data.size && place < data.width;) {
+      Stretch from = stretch_at(writer->mode, place - data.lead, data.size);
+      int64_t length = Py_MIN(from.length, (place < data.lead ? data.lead : data.width) - place);
+      Axis axes[MAX_AXES];
+      for (int axis = 0; axis < ndim; axis++) {
+        int64_t step = block->target.strides[axis + (axis >= writer->batch_axis)];
+        axes[axis] = (Axis){block->shape[axis], block->shape[axis], 0, step, step};
+      }
+      axes[along] = (Axis){length, length, 0, from.step * stride, stride};
+      write_box(&copy, start + place * stride, start + (data.lead + from.first) * stride, axes, ndim);
+      place += place + length == data.lead ? length + data.size : length;
+    }
+  }
+}
+
+static bool has_empty_sample(const Call *call) {
+  for (Py_ssize_t row = 0; row < call->table->count; row++)
+    for (int at = 0; at < call->writer->ragged_count && header_of(call->table, row)[PRESENCE] != ABSENT; at++)
+      if (!length_of(call->table, row, call->writer->ragged[at].axis)) return true;
+  return false;
 }
 
 // The common case, in which each row is one line: dense samples, padded on their first axis or on none.
@@ -69,6 +114,7 @@ static void write_dense_values(const void *context, int64_t first, int64_t stop)
       source += (length_of(table, row, 0) - place.size) * cell * DTYPES[copy.source].itemsize;
     write_line(&copy, block->target.data + row * row_bytes, source, place.lead * cell, place.size * cell,
                place.width * cell);
+    if (writer->mode != CONSTANT) repeat_into_padding(block, row);
   }
 }
 
@@ -91,6 +137,7 @@ static void write_values(const void *context, int64_t first, int64_t stop) {
       if (writer->truncation == CUT_LEFT) source += (header[SHAPE + axis] - axes[axis].size) * axes[axis].source_stride;
     }
     write_box(&copy, block->target.data + row * strides[writer->batch_axis], source, axes, table->ndim);
+    if (writer->mode != CONSTANT) repeat_into_padding(block, row);
   }
 }
 
@@ -177,7 +224,7 @@ Status write_block(Call *call) {
   const Writer *writer = call->writer;
   Block block;
   block.call = call;
-  Status status = common_shape(call, block.shape);
+  Status status = writer->mode != CONSTANT && has_empty_sample(call) ? DECLINED : common_shape(call, block.shape);
   if (status == DONE) status = call->given == Py_None ? find_widths(&block) : follow_widths(&block);
   for (int at = 0; status == DONE && at < writer->ragged_count; at++)
     block.shape[writer->ragged[at].axis] = block.widths[at];

@@ -171,6 +171,8 @@ Status cut_by_shapes(Table *chunks, PyObject *shapes, PyObject *absent, Table **
 Status mask_lengths(const Table *table, bool left, PyObject **lengths);
 Status view_rows(PyArrayObject *array, PyObject *rows, PyObject *lengths, bool left, PyObject **views);
 Status blend_rows(PyArrayObject *array, PyObject *partners, double share, PyArrayObject *out, PyObject *count_threads);
+bool joined_shape(const Table *table, bool has_fill, npy_intp *shape);
+Status join_blocks(const Table *table, PyObject *fill, bool left, PyArrayObject *out, PyObject *count_threads);
 
 // threads.c
 

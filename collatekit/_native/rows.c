@@ -1,4 +1,5 @@
-// The rows of a finished batch: the lengths that a mask tells, a view of each row, and a blend of two.
+// The rows of a finished batch: the lengths that a mask tells, a view of each row, a blend of two, and
+// the rows of several batches in one array.
 #include "core.h"
 
 // Whether `count` elements all equal `element`.
@@ -119,4 +120,55 @@ Status blend_rows(PyArrayObject *array, PyObject *partners, double share, PyArra
   for (int64_t row = 0; row < rows; row++)
     if (blend.partners[row] < 0 || blend.partners[row] >= rows) return DECLINED;
   return run_task(dtype == FLOAT32 ? blend_float : blend_double, &blend, rows, PyArray_NBYTES(out), count_threads);
+}
+
+typedef struct {
+  const Table *table;
+  const char *fill;
+  bool left;
+  PyArrayObject *out;
+} Blocks;
+
+static void write_blocks(const void *context, int64_t first, int64_t stop) {
+  const Blocks *blocks = context;
+  const Table *table = blocks->table;
+  const Copy copy = {table->dtype, table->dtype, blocks->fill};
+  char *target = PyArray_DATA(blocks->out);
+  for (int64_t at = 0; at < stop; at++) {
+    const int64_t *header = header_of(table, at);
+    Axis axes[MAX_AXES];
+    for (int axis = 0; axis < table->ndim; axis++) {
+      int64_t size = header[SHAPE + axis], width = axis ? PyArray_DIM(blocks->out, axis) : size;
+      axes[axis] = (Axis){width, size, blocks->left ? width - size : 0, header[SHAPE + table->ndim + axis],
+                          PyArray_STRIDE(blocks->out, axis)};
+    }
+    if (at >= first) write_box(&copy, target, address_of(table, at), axes, table->ndim);
+    target += header[SHAPE] * PyArray_STRIDE(blocks->out, 0);
+  }
+}
+
+// Each of the table's arrays is a batch's. They may differ on axis 0 and, if there is a fill, on axis 1.
+bool joined_shape(const Table *table, bool has_fill, npy_intp *shape) {
+  if (!table->ndim || table->absent || table->uniform || table->library == PYTHON) return false;
+  for (Py_ssize_t at = 0; at < table->count; at++) {
+    const int64_t *sizes = header_of(table, at) + SHAPE;
+    for (int axis = 0; axis < table->ndim; axis++) {
+      if (at && axis > has_fill && sizes[axis] != shape[axis]) return false;
+      shape[axis] = !at ? sizes[axis] : axis ? Py_MAX(shape[axis], sizes[axis]) : plus(shape[0], sizes[0]);
+    }
+  }
+  return true;
+}
+
+Status join_blocks(const Table *table, PyObject *fill, bool left, PyArrayObject *out, PyObject *count_threads) {
+  static const char zero[MAX_ITEMSIZE];
+  npy_intp shape[MAX_AXES];
+  int itemsize = DTYPES[table->dtype].itemsize;
+  bool has_fill = PyBytes_GET_SIZE(fill) == itemsize;
+  if (!joined_shape(table, has_fill, shape) || !PyArray_ISCARRAY(out) || PyArray_ITEMSIZE(out) != itemsize)
+    return DECLINED;
+  if (PyDataType_REFCHK(PyArray_DESCR(out)) || PyArray_NDIM(out) != table->ndim) return DECLINED;
+  if (!PyArray_CompareLists(shape, PyArray_DIMS(out), table->ndim)) return DECLINED;
+  Blocks blocks = {table, has_fill ? PyBytes_AS_STRING(fill) : zero, left, out};
+  return run_task(write_blocks, &blocks, table->count, PyArray_NBYTES(out), count_threads);
 }

@@ -29,6 +29,15 @@ static void add_run(Series *series, int64_t sample, int64_t start, int64_t lengt
   series->total = plus(series->total, length);
 }
 
+// Take the leader's width. Every sample must have the leader's length.
+static Status follow_width(Series *series) {
+  const int64_t *lengths;
+  Status status = read_extent(series->call, &lengths, &series->width);
+  for (int64_t row = 0; status == DONE && row < series->call->rows; row++)
+    if (length_of(series->call->table, row, series->axis) != lengths[row]) return DECLINED;
+  return status == DONE && series->width < series->total ? DECLINED : status;
+}
+
 // One run for each sample, and one of filler.
 static Status plan_joined(Series *series) {
   const Call *call = series->call;
@@ -37,11 +46,13 @@ static Status plan_joined(Series *series) {
   for (int64_t row = 0; row < call->table->count; row++)
     add_run(series, row, 0, length_of(call->table, row, series->axis), 1);
   int64_t needed = plus(series->total, call->writer->spare);
-  Status status = needed > ragged->limit ? DECLINED : fit_width(ragged, needed, &series->width);
+  Status status = call->writer->follows    ? follow_width(series)
+                  : needed > ragged->limit ? DECLINED
+                                           : fit_width(ragged, needed, &series->width);
   if (status != DONE) return status;
   add_run(series, -1, 0, series->width - series->total, 0);
   series->samples = call->rows;
-  if (call->given == Py_None) return DONE;
+  if (call->given == Py_None || call->writer->follows) return DONE;
   int64_t unused;
   status = read_extent(call, &series->targets, &unused);
   for (int64_t row = 0; status == DONE && row < call->rows; row++) {

@@ -252,6 +252,35 @@ static PyObject *table_cut(Table *table, PyObject *const *arguments, Py_ssize_t 
   return status == DECLINED ? Py_NewRef(Py_None) : (PyObject *)rows;
 }
 
+static PyObject *table_sizes(Table *table, PyObject *argument) {
+  long axis = PyLong_AsLong(argument);
+  if (axis < 0 || axis >= table->ndim) return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_IndexError, "no such axis");
+  PyObject *sizes = PyList_New(table->count);
+  for (Py_ssize_t at = 0; sizes && at < table->count; at++) {
+    PyObject *size = PyLong_FromLongLong(header_of(table, at)[SHAPE + axis]);
+    if (size)
+      PyList_SET_ITEM(sizes, at, size);
+    else
+      Py_CLEAR(sizes);
+  }
+  return sizes;
+}
+
+static PyObject *table_joined_shape(Table *table, PyObject *has_fill) {
+  npy_intp shape[MAX_AXES];
+  return joined_shape(table, has_fill == Py_True, shape) ? PyArray_IntTupleFromIntp(table->ndim, shape)
+                                                         : Py_NewRef(Py_None);
+}
+
+static PyObject *table_join(Table *table, PyObject *arguments) {
+  PyObject *fill, *count_threads;
+  PyArrayObject *out;
+  int left;
+  if (!PyArg_ParseTuple(arguments, "SpO!O", &fill, &left, &PyArray_Type, &out, &count_threads)) return NULL;
+  Status status = join_blocks(table, fill, left, out, count_threads);
+  return status == FAILED ? NULL : PyBool_FromLong(status == DONE);
+}
+
 static PyObject *get_count(Table *table, void *unused) { return PyLong_FromSsize_t(table->count); }
 static PyObject *get_values(Table *table, void *unused) { return Py_NewRef(table->owner); }
 static PyObject *get_kind(Table *table, void *unused) { return PyLong_FromLong(kind_of(table)); }
@@ -271,6 +300,9 @@ PyTypeObject TableType = {
             {"headers", (PyCFunction)table_headers, METH_NOARGS},
             {"lengths", (PyCFunction)table_lengths, METH_NOARGS},
             {"cut", (PyCFunction)(void (*)(void))table_cut, METH_FASTCALL},
+            {"sizes", (PyCFunction)table_sizes, METH_O},
+            {"joined_shape", (PyCFunction)table_joined_shape, METH_O},
+            {"join", (PyCFunction)table_join, METH_VARARGS},
             {"mask_lengths", (PyCFunction)table_mask_lengths, METH_O},
             {"within", (PyCFunction)table_within, METH_VARARGS},
             {NULL},

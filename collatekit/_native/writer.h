@@ -5,6 +5,8 @@
 
 typedef enum { BLOCK, JOINED, PACKED } Form;
 typedef enum { KEEP_ALL, CUT_RIGHT, CUT_LEFT } Truncation;
+typedef enum { RIGHT, CENTER, LEFT } Side;  // as numbers, the halves of the padding that precede a sample
+typedef enum { CONSTANT, EDGE, WRAP, REFLECT } Mode;
 typedef enum { VALUES, MASK, LENGTHS, OFFSETS, SAMPLE_INDEX, SEGMENT_IDS, POSITIONS, EXTENT, ROLE_COUNT } Role;
 
 typedef struct {
@@ -32,7 +34,9 @@ typedef struct {
   RaggedAxis ragged[MAX_AXES];
   Output outputs[ROLE_COUNT];
   int64_t declared[MAX_AXES];  // each axis's size, or -1 for any
-  int left, lengths_by_axis, check, spare;
+  int lengths_by_axis, check, spare, follows;
+  Side side;
+  Mode mode;
   Truncation truncation;
   double low, high;  // the range that the values must lie in, if `check` is set
   int64_t first_position;

@@ -1,1 +1,1 @@
-"""Layer 3: the batches that models train on."""
+"""The batches that models train on."""

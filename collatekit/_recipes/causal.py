@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar
 
+from .._arrays.batch_array import BatchArray
 from .._arrays.padding import require_truncate
 from .._arrays.sequences import lengths_of, on_compute, with_cells
 from .._arrays.width import Width
@@ -201,9 +202,20 @@ class CausalLM(TextRecipe):
         batch, marks = write_all({IDS: rule, LABELS: self._labels_rule, **self._rules}, columns, layout)
         return batch | marks
 
+    @property
+    def _made(self) -> Collection[str]:
+        return [LABELS, POSITIONS] if self.position_ids or self._joined else [LABELS]
+
     def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
-        made = [LABELS, POSITIONS]
         if not self._joined:
-            return self._open_with(batch, like, self._reading_rules(made if self.position_ids else [LABELS]))
+            return super()._open(batch, like)
         open_joined = open_flattened if self.flatten else open_packed
-        return open_joined(batch, self._token_keys(made), self._joined_rule, self._reader.rules, like)
+        return open_joined(batch, self._token_keys(self._made), self._joined_rule, self._reader.rules, like)
+
+    def _after_join(self, batch: Any) -> Any:
+        """A row that filled its batch may now have padding before its first label."""
+        if self.side != "left" or type(batch) is not dict or not {LABELS, MASK} <= batch.keys():
+            return batch
+        labels, mask = BatchArray(batch[LABELS]), BatchArray(batch[MASK])
+        real = mask.compute.astype(mask.array, labels.dtype)
+        return batch | {LABELS: labels.deliver(self._without_blind_labels(labels.compute, labels.array, real))}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays.functions import Padded
-from .._backends import Array, Backend
+from .._backends import Array
 from .._base.errors import CollateError
 from .._base.offsets import Ints, Shape
 from .._collator.batcher import view_of
@@ -52,8 +52,8 @@ class Extents:
             raise CollateError("it is padded, but nothing tells where.\nGive its rule mask=True or lengths=True.")
         self._real = np.expand_dims(real, [axis + 1 for axis in range(len(self._shape) - 1) if axis not in self.axes])
 
-    def overlap(self, order: Ints, box: dict[int, tuple[int, int]], compute: Backend) -> tuple[Array, Any]:
-        """Where a row takes from its partner (None for everywhere), and what share of its real data that is."""
+    def overlap(self, order: Ints, box: dict[int, tuple[int, int]]) -> tuple[Array, Any]:
+        """A host mask of where a row takes from its partner (None for everywhere), and its share of the real data."""
         if not box and self._real is None:
             return None, np.ones(len(order))
         taken = np.ones([1] * len(self._shape), bool)
@@ -62,8 +62,8 @@ class Extents:
             taken = taken & (places >= start) & (places < stop)
         if self._real is None:
             share = np.full(len(order), taken.mean() if taken.size else 0.0)
-            return compute.from_host(taken), share
+            return taken, share
         taken = taken & self._real & self._real[order]
         sample = tuple(range(1, taken.ndim))
         area = np.broadcast_to(self._real, taken.shape).sum(axis=sample)
-        return compute.from_host(taken), taken.sum(axis=sample) / np.maximum(area, 1)
+        return taken, taken.sum(axis=sample) / np.maximum(area, 1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -51,10 +51,10 @@ class SampleReader:
         samples = root.values
         if root.present is not samples:
             raise root.error(root.first_absent(), "found None, but expected a sample.\nLeave it out.")
-        mappings = {kind_of(cls) == "mapping" for cls in root.types}
+        mappings = {kind_of(cls) in ("mapping", "registered") for cls in root.types}
         if len(mappings) > 1:
-            first = isinstance(samples[0], Mapping)
-            raise mismatch(root, next(at for at, each in enumerate(samples) if isinstance(each, Mapping) != first))
+            have_keys = [kind_of(type(each)) in ("mapping", "registered") for each in samples]
+            raise mismatch(root, have_keys.index(not have_keys[0]))
         if False in mappings and self.bare is None:
             raise root.error(0, f"found {type(samples[0]).__name__}, but expected a mapping with {self.own[:3]}.")
         return True in mappings

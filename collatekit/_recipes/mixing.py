@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from numbers import Real
@@ -18,8 +19,8 @@ from .._backends import HOST, Array
 from .._backends.compiler import uncompiled
 from .._base.dtypes import info
 from .._base.errors import CollateError, locate
-from .._base.offsets import Ints
-from .._base.options import integer
+from .._base.offsets import Ints, Shape
+from .._base.options import integer, is_key
 from .._collator.collator import Collator
 from .._columns.destination import MAX_BYTES, require_affordable
 from .._tree import children, rebuild
@@ -57,15 +58,26 @@ class _Mix(Random):
 
     def _mixed(
         self, source: BatchArray, order: Ints, extents: Extents, lam: float, rng: np.random.Generator
-    ) -> tuple[Array, Floats]:
-        """The mixed input on `source.compute`, and the share of each row that is still its own."""
+    ) -> tuple[Array, Floats, Array]:
+        """The mixed input on `source.compute`, the share of each row that is still its own, and where it is not."""
+        raise NotImplementedError
+
+    @property
+    def _masks(self) -> tuple[Any, ...]:
+        return ()
+
+    def _pasted_into(self, value: Any, shape: Shape, order: Ints, taken: Array) -> Any:
         raise NotImplementedError
 
     def _draw(self, samples: Any, rng: np.random.Generator) -> Any:
         collator = self.collator or self._default_collator
         batch = collator(samples)
         fields = dict(children(batch)) if isinstance(batch, (tuple, list, Mapping)) else {}
-        keys = self.keys or (list(fields) if len(fields) == 2 and not isinstance(batch, Mapping) else ())
+        masks = self._masks
+        keys: Sequence[Any] = self.keys or ()
+        if not keys and not isinstance(batch, Mapping):
+            others = [key for key in fields if key not in masks]
+            keys = list(fields) if len(fields) == 2 else others if len(others) == 2 else ()
         if not keys or keys[0] not in fields or keys[1] not in fields:
             raise CollateError(
                 f"expected samples that are pairs, or mappings with keys=(input, label); the fields are {list(fields)}."
@@ -77,10 +89,14 @@ class _Mix(Random):
             extents = Extents(self.collator, batch, key, keys[1], source.shape)
             order = np.arange(extents.row_count)
             order[extents.live] = rng.permutation(extents.live)
-            mixed, kept = self._mixed(source, order, extents, float(rng.beta(self.alpha, self.alpha)), rng)
+            mixed, kept, taken = self._mixed(source, order, extents, float(rng.beta(self.alpha, self.alpha)), rng)
             fields[key] = fields[key]._replace(values=source.replace(mixed)) if padded else source.replace(mixed)
-            key = keys[1]
-            fields[key] = self._labels(BatchArray(fields[key]), order, extents, kept)
+            for key in masks:
+                if key not in fields or key == keys[0]:
+                    raise CollateError(f"masks must name fields beside the input, but the fields are {list(fields)}.")
+                fields[key] = self._pasted_into(fields[key], source.shape, order, taken)
+            if (key := keys[1]) not in masks:
+                fields[key] = self._labels(BatchArray(fields[key]), order, extents, kept)
         except CollateError as error:
             locate(error, (key,))
             raise
@@ -156,7 +172,7 @@ class MixUp(_Mix):
 
     def _mixed(
         self, source: BatchArray, order: Ints, extents: Extents, lam: float, rng: np.random.Generator
-    ) -> tuple[Array, Floats]:
+    ) -> tuple[Array, Floats, Array]:
         if info(source.dtype).kind not in "fc":
             raise CollateError(
                 f"a blend of {source.dtype} would be rounded.\n"
@@ -166,8 +182,9 @@ class MixUp(_Mix):
         compute, own = source.compute, source.array
         with compute.scope():
             mixed = compute.astype(compute.blend(own, order, lam), source.dtype)
-            shared, share = extents.overlap(order, {}, compute)
-            return mixed if shared is None else compute.xp.where(shared, mixed, own), 1 - (1 - lam) * share
+            shared, share = extents.overlap(order, {})
+            mixed = mixed if shared is None else compute.xp.where(compute.from_host(shared), mixed, own)
+        return mixed, 1 - (1 - lam) * share, shared
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -179,25 +196,53 @@ class CutMix(_Mix):
     Args:
         alpha: The box's share of the area is drawn from Beta(alpha, alpha), before it is clipped at the edges.
         axes: The sample's axes that the box spans.
+        masks: The keys of fields, such as segmentation masks, that get the same box from the same partner, on their
+            last axes. The label may be one of them.
     """
 
     _: KW_ONLY
     axes: tuple[int, ...] = (-2, -1)
+    masks: Sequence[Any] = ()
 
     @uncompiled
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(axes=normalize_axes(self.axes))
+        if not isinstance(self.masks, tuple | list) or not all(map(is_key, self.masks)):
+            raise CollateError(f"masks must be a list of keys, but is {self.masks!r}.")
+        self._set(axes=normalize_axes(self.axes), masks=tuple(dict.fromkeys(self.masks)))
+
+    @property
+    def _masks(self) -> tuple[Any, ...]:
+        return tuple(self.masks)
 
     def _mixed(
         self, source: BatchArray, order: Ints, extents: Extents, lam: float, rng: np.random.Generator
-    ) -> tuple[Array, Floats]:
+    ) -> tuple[Array, Floats, Array]:
         box = {}
         for axis in sample_axes(self.axes, source.shape):
             size = source.shape[axis + 1]
             side = round(size * (1 - lam) ** (1 / len(self.axes)))
             start = int(rng.integers(max(size, 1))) - side // 2
             box[axis] = (max(start, 0), min(start + side, size))
-        pasted, share = extents.overlap(order, box, source.compute)
-        with source.compute.scope():
-            return source.compute.xp.where(pasted, source.select(order), source.array), 1 - share
+        taken, share = extents.overlap(order, box)
+        return _pasted(source, order, taken), 1 - share, taken
+
+    def _pasted_into(self, value: Any, shape: Shape, order: Ints, taken: Array) -> Any:
+        mask = BatchArray(value.values if isinstance(value, Padded) else value)
+        axes = sorted(axis + 1 for axis in sample_axes(self.axes, shape))
+        sizes = tuple(shape[axis] for axis in axes)
+        if len(mask.shape) <= len(axes) or (mask.shape[0], *mask.shape[-len(axes) :]) != (shape[0], *sizes):
+            raise CollateError(
+                f"shape {mask.shape}, but the input's box lies in {sizes}.\nGive a mask those last axes."
+            )
+        if taken.size != len(taken) * math.prod(sizes):
+            raise CollateError("the input is padded on an axis that the box does not span, so no mask can follow it.")
+        taken = taken.reshape(len(taken), *[1] * (len(mask.shape) - len(axes) - 1), *sizes)
+        mixed = mask.replace(_pasted(mask, order, taken))
+        return value._replace(values=mixed) if isinstance(value, Padded) else mixed
+
+
+def _pasted(source: BatchArray, order: Ints, taken: Array) -> Array:
+    compute = source.compute
+    with compute.scope():
+        return compute.xp.where(compute.from_host(taken), source.select(order), source.array)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,9 +77,13 @@ class Preference(TextRecipe):
         warn_if_unscored(compute, scored, 0)
         return self._finish({IDS: values, MASK: mask, COMPLETION: ids.deliver(scored)}, fields)
 
+    @property
+    def _made(self) -> Collection[str]:
+        return [COMPLETION]
+
     def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
         ids = batch.get(IDS) if isinstance(batch, Mapping) else None
         if ids is None or not is_array(ids) or ids.ndim != 2 or ids.shape[0] % 2:
             raise CollateError("expected a batch whose input_ids have two rows for each pair.")
         row_mask = None if self.rows is None else ROW_MASK
-        return open_pairs(batch, [IDS, MASK, COMPLETION], self._reading_rules([COMPLETION]), like, row_mask)
+        return open_pairs(batch, [IDS, MASK, COMPLETION], self._reading_rules, like, row_mask)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import sys
-import warnings
-
 from .._arrays.batch_array import ALL
 from .._backends import HOST, Array, Backend
+from .._base.warn import warn
 
 
 def has_scored_label(compute: Backend, labels: Array, ignore_index: int, skip_first: bool) -> bool:
@@ -26,8 +24,4 @@ def warn_if_unscored(compute: Backend, labels: Array, ignore_index: int, skip_fi
         or has_scored_label(compute, labels, ignore_index, skip_first)
     ):
         return
-    frame, level = sys._getframe(), 1  # noqa: SLF001  Python 3.12's skip_file_prefixes would do this.
-    while frame.f_back and frame.f_globals["__name__"].startswith("collatekit."):
-        frame, level = frame.f_back, level + 1
-    message = "this batch has no label to score, so its mean loss is NaN. Prompts may fill all that truncation left."
-    warnings.warn(message, stacklevel=level)
+    warn("this batch has no label to score, so its mean loss is NaN. Prompts may fill all that truncation left.")

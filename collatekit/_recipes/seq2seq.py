@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,12 +14,14 @@ from .._arrays.padding import require_truncate
 from .._arrays.sequences import lengths_of, on_compute
 from .._backends import Array, Backend
 from .._backends.compiler import uncompiled
+from .._base.errors import CollateError
 from .._batches.view import BatchView
 from .._columns.field import as_samples
 from .._rules import Pad
 from .._rules.pad import PadRule
 from .._rules.protocol import BatchedField, Place
-from .._views.padded import PaddedView, last_true
+from .._views.masks import last_true
+from .._views.padded import PaddedView
 from .scoring import warn_if_unscored
 from .text import IDS, LABELS, MASK, TextRecipe, carried_attention, following
 from .tokens import read_tokens, write_rule
@@ -88,21 +91,36 @@ class Seq2Seq(TextRecipe):
     def _decoder_ids(self, compute: Backend, labels: Array) -> Array:
         """The labels moved right, behind the start id."""
         rows, width = labels.shape
-        start = compute.integers(np.full((rows, min(width, 1)), self.decoder_start_id))
+        start = compute.integers(
+            np.full((rows, min(width, 1)), self.decoder_start_id), None, compute.dtype_name(labels.dtype)
+        )
         earlier = compute.slice(labels, (ALL, slice(0, max(width - 1, 0))))
         with compute.scope():
             return compute.concat([start, compute.xp.where(earlier == self.ignore_index, self.pad_id, earlier)], 1)
 
+    @property
+    def _made(self) -> Collection[str]:
+        return []
+
+    @cached_property
+    def _label_reading_rules(self) -> dict[Any, Any]:
+        fills = {key: self._followers[key].fill for key in self._like_labels()}
+        fills |= {} if self.decoder_start_id is None else {DECODER_IDS: self.pad_id}
+        rules = {key: PadRule(Pad(fill, like=LABELS)) for key, fill in fills.items()}
+        return self._reading_rules | rules | {LABELS: self._labels_rule}
+
     def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
-        rules = self._reading_rules([])
-        if isinstance(batch, Mapping) and LABELS in batch:
-            made = [] if self.decoder_start_id is None else [DECODER_IDS]
-            rules |= dict.fromkeys([*made, *self._like_labels()], _LIKE_LABELS)
-            rules[LABELS] = self._labels_rule
-        return self._open_with(batch, like, rules)
+        has_labels = isinstance(batch, Mapping) and LABELS in batch
+        return self._open_with(batch, like, self._label_reading_rules if has_labels else self._reading_rules)
 
-
-_LIKE_LABELS = PadRule(Pad(like=LABELS))
+    def _after_join(self, batch: Any) -> Any:
+        """The last label of a row that filled its batch may now have a place among the decoder's inputs."""
+        if self.decoder_start_id is None or type(batch) is not dict or not {LABELS, DECODER_IDS} <= batch.keys():
+            return batch
+        labels = BatchArray(batch[LABELS])
+        if not labels.dtype.startswith("int"):
+            raise CollateError(f"expected integers, but found {labels.dtype}.", path=(LABELS,))
+        return batch | {DECODER_IDS: labels.deliver(self._decoder_ids(labels.compute, labels.array))}
 
 
 class _LabelsRule(PadRule):
@@ -111,4 +129,4 @@ class _LabelsRule(PadRule):
         labels = BatchArray(field.value)
         sample_axes((0,), labels.shape)
         lengths = last_true(labels.host() != self.fill)
-        return PaddedView(field.value, {}, self.spec, known_lengths=lengths)
+        return PaddedView(field.value, {}, self.spec, self.fill, given_lengths=lengths)

@@ -13,7 +13,7 @@ from .._arrays.sequences import beside, filled_like
 from .._backends import Array
 from .._base.dtypes import holds_integer
 from .._base.errors import CollateError
-from .._base.options import integer
+from .._base.options import choice, integer
 from .._batches.opening import open_batch
 from .._batches.view import BatchView
 from .._collator.batcher import Batcher
@@ -24,7 +24,7 @@ from .._rules.arrays import ArrayRule
 from .._rules.packed import check_token_options, padded_options
 from .._rules.pad import PadRule, WidthOptions
 from .._rules.protocol import Place
-from .._rules.settings import Settings, as_rules, freeze_rules
+from .._rules.settings import Settings, as_rules, freeze_rules, require_filler
 from .fields import OwnFields, SampleReader
 from .tokens import read_per_token, read_tokens, write_rule
 
@@ -55,6 +55,7 @@ class TextRecipe(WidthOptions, Batcher):
         if not isinstance(self.rules, Mapping | None):
             raise CollateError(f"rules must be a dict of the other fields' rules, but is {self.rules!r}.")
         self._set(pad_id=integer("pad_id", self.pad_id), rules=freeze_rules(self.rules))
+        choice("side", self.side, "right", "left")
         self._normalize_width()
         rules = as_rules(self.rules or {})
         followers = {key: each for key, each in padded_options(rules).items() if each.like in (IDS, LABELS)}
@@ -63,6 +64,8 @@ class TextRecipe(WidthOptions, Batcher):
         for key in (IDS, MASK, *self._reads):
             if key in rules and not (key != IDS and isinstance(rules[key], Rule) and rules[key].drops):
                 raise CollateError(f"{type(self).__name__} builds this field itself.\nGive it no rule.", path=(key,))
+        if self.rows is not None and getattr(self, "pack", None) is None:
+            require_filler(rules)
         own = [key for key in (*self._reads, *self._per_token) if key not in rules] + list(followers)
         widths = {option.name: getattr(self, option.name) for option in dataclasses.fields(WidthOptions)}
         self._set(
@@ -136,13 +139,22 @@ class TextRecipe(WidthOptions, Batcher):
     def _token_keys(self, made: Collection[str]) -> list[Any]:
         return [IDS, *made, *self._followers, *(key for key in self._per_token if key not in self._reader.rules)]
 
-    def _reading_rules(self, made: Collection[str]) -> dict[Any, Any]:
+    @property
+    def _made(self) -> Collection[str]:
+        """The per-token fields that the recipe itself lays out like the ids."""
+        return [LABELS]
+
+    @cached_property
+    def _reading_rules(self) -> dict[Any, Any]:
         """The rules that read the padded batch back."""
-        followers = dict.fromkeys(self._token_keys(made), self._mask_rule)
+        made = self._made
+        fills = {key: options.fill for key, options in self._followers.items()}
+        fills |= {LABELS: getattr(self, "ignore_index", 0)} if LABELS in made else {}
+        followers = {key: self._like_ids(Pad(fills.get(key, 0), like=IDS)) for key in self._token_keys(made)}
         return {**self._reader.rules, **followers, IDS: self._ids_rules["int64"]}
 
     def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
-        return self._open_with(batch, like, self._reading_rules([LABELS]))
+        return self._open_with(batch, like, self._reading_rules)
 
     def _open_with(self, batch: Any, like: Mapping[Any, Any] | None, rules: dict[Any, Any]) -> BatchView:
         return open_batch(batch, Settings(rules), like, None if self.rows is None else ROW_MASK)

@@ -10,13 +10,13 @@ from .._arrays.arrangement import Extent
 from .._arrays.sequences import on_compute
 from .._backends import HOST, Array
 from .._base.errors import Path
-from .._collator.compiled import CompiledPlan, opener_of
+from .._collator.compiled import CompiledPlan
 from .._collator.planner import add_row_mask
 from .._columns.column import Column
 from .._native.patterns import BY_KEY, LeafPattern, Pattern, RecordPattern
 from .._rules.arrays import ArrayRule
 from .._rules.protocol import CompiledStep
-from .._tree import kind_of
+from .._tree import children, kind_of
 from .fields import OwnFields
 from .scoring import has_scored_label
 from .text import IDS, LABELS, MASK, ROW_MASK, is_all_ones
@@ -45,8 +45,8 @@ def compile_unedited(
     kinds = [table.kind for field in numbers if (table := field.table())]
     leaves = tuple(LeafPattern(at, None, kind, False, True) for at, kind in enumerate(kinds))
     pattern: Pattern = leaves[0]
-    if kind_of(cls := fields.sample_type) == "mapping":
-        pattern = RecordPattern(BY_KEY, cls, opener_of(cls), tuple(fields.keys), len(leaves), leaves)
+    if kind_of(cls := fields.sample_type) in ("mapping", "registered"):
+        pattern = RecordPattern(BY_KEY, cls, None if cls is dict else children, tuple(fields.keys), len(leaves), leaves)
     build = partial(_build, [IDS, MASK, *list(writes)[1:]])
     destination = fields.destination
     output, limits = destination.output(), (destination.max_bytes, destination.copy_limit)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from .._backends import HOST
 from .._base.dtypes import name_of
 from .._base.errors import CollateError
 from .._base.offsets import Ints
-from .._base.options import integer
+from .._base.options import integer, is_key
 from .._columns.column import Column
 from .._columns.field import Field
 from .._columns.gathering import merged, read_arrays
@@ -30,7 +30,7 @@ class ArrayOptions(RuleOptions):
     dtype: Any = None
     shape: tuple[int | None, ...] | None = None
 
-    def _normalize(self, extras: Sequence[str], leader: Any = None) -> None:
+    def _normalize(self, extras: Sequence[str], *relatives: Any) -> None:
         self._check_flags()
         if self.dtype is not None:
             self._set(dtype=name_of(self.dtype))
@@ -38,8 +38,9 @@ class ArrayOptions(RuleOptions):
             if not isinstance(self.shape, tuple | list):
                 raise CollateError(f"shape must be a tuple, with None on ragged axes, but is {self.shape!r}.")
             self._set(shape=tuple(size if size is None else integer("shape", size, 0) for size in self.shape))
-        if not isinstance(leader, Hashable):
-            raise CollateError(f"like= and index_into= take one sibling's key, but found {leader!r}.")
+        for name in relatives:
+            if not is_key(name):
+                raise CollateError(f"like= and index_into= take one sibling's key, but found {name!r}.")
         for role in extras:
             key = getattr(self, role)
             if not isinstance(key, bool | str) or key == "":

@@ -72,7 +72,7 @@ class FlattenedRule(Rule):
         offsets = host_integers(field.extras[key], key)
         if (
             offsets.ndim != 1
-            or len(offsets) < 2
+            or not len(offsets)
             or offsets[0]
             or (np.diff(offsets) < 0).any()
             or shape != (1, offsets[-1])

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from types import NoneType
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 import numpy as np
 
@@ -16,12 +16,13 @@ from .._arrays.batch_array import BatchArray
 from .._arrays.fill import normalize_fill
 from .._arrays.functions import Padded
 from .._arrays.padding import Padding
-from .._arrays.width import FREE, PadSpec, PerAxis, Side, normalize_spec
+from .._arrays.width import FREE, End, Mode, PadSpec, PerAxis, Side, normalize_spec
 from .._arrays.without_core import pad_plain
 from .._backends.compiler import uncompiled
 from .._base.dtypes import name_of
 from .._base.errors import CollateError
 from .._base.offsets import Shape
+from .._base.options import choice
 from .._base.value import Value
 from .._columns.field import Field
 from .._columns.gathering import as_list
@@ -47,7 +48,7 @@ class WidthOptions(Value):
     max_length: PerAxis = None
     multiple_of: PerAxis = None
     buckets: Iterable[int] | None = None
-    truncate: Side | None = None
+    truncate: End | None = None
 
     def _normalize_width(self, axis: Any = 0, batch_first: bool = True) -> PadSpec:
         spec = spec_of(self, axis, batch_first)
@@ -74,6 +75,7 @@ class Pad(WidthOptions, ArrayOptions):
         lengths: Add the lengths: True for the key `<name>_lengths`, or the name of its key.
         mask_dtype: The mask's dtype, in place of bool.
         like: A sibling field whose width, side and truncation this one takes, and whose lengths it must have.
+            If that has one padded axis, this one may have several.
         nested: Each sample is a list of sequences; the batch is `(B, C, L)`.
         dtype: Convert to this dtype, given by name or as any library's.
         shape: The shape that every sample must have, with None on the padded axes.
@@ -89,17 +91,19 @@ class Pad(WidthOptions, ArrayOptions):
     mask_dtype: Any = None
     like: Any = None
     nested: bool = False
+    mode: Mode = "constant"
 
     @uncompiled
     def __post_init__(self) -> None:
         self._normalize(_EXTRAS, self.like)
         spec = self._normalize_width(self.axis, self.batch_first)
+        choice("mode", self.mode, *get_args(Mode))
         self._set(fill=normalize_fill(self.fill), axis=spec.axes if spec.several else spec.axes[0])
         if self.mask_dtype is not None:
             self._set(mask_dtype=name_of(self.mask_dtype))
             if not self.mask:
                 raise CollateError("mask_dtype is given, but no mask.\nAdd mask=True.")
-        if self.like is not None and (spec.left or spec.truncate or set(spec.widths) != {FREE}):
+        if self.like is not None and (spec.side != "right" or spec.truncate or set(spec.widths) != {FREE}):
             raise CollateError(
                 f"like={self.like!r} takes that field's width, side and truncation.\nGive those options to its rule."
             )
@@ -115,8 +119,8 @@ class PadRule(ArrayRule):
     def __init__(self, options: Pad) -> None:
         super().__init__(options, options.fill, _EXTRAS)
         self.leader = options.like
-        self.spec = spec_of(options, options.axis)
-        self.layout = ("padded", options.axis, options.side, options.batch_first, options.nested)
+        self.spec = spec_of(options, options.axis)._replace(mode=options.mode)
+        self.layout = ("padded", options.axis, options.side, options.batch_first, options.nested, options.mode)
         self.rows_first = options.batch_first
 
     def arrange(self, place: Place, roles: Sequence[str]) -> Padding:
@@ -124,13 +128,16 @@ class PadRule(ArrayRule):
         if self.leader is not None:
             if not isinstance(leader, PadRule):
                 raise missing_leader("like", self.leader, "Pad", place)
-            if leader.options.nested != options.nested or len(leader.spec.axes) != len(spec.axes):
+            if leader.options.nested != options.nested or len(leader.spec.axes) not in (1, len(spec.axes)):
                 raise CollateError(f"like={self.leader!r} needs that field's number of padded axes, and its nested=.")
-            spec = leader.arrangement.spec._replace(axes=spec.axes)
+            led = leader.arrangement.spec
+            if len(led.axes) < len(spec.axes):
+                led = led._replace(widths=led.widths * len(spec.axes), several=True)
+            spec = led._replace(axes=spec.axes, mode=spec.mode)
         return Padding(spec, self.fill, roles, options.batch_first, options.mask_dtype or "bool", repr(self.leader))
 
     def collate(self, field: Field, extent: Extent | None) -> list[Any]:
-        cuts = self.arrangement.spec.truncate is not None
+        cuts, extent = self.arrangement.spec.truncate is not None, extent and _for_axes(extent, len(self.spec.axes))
         if not self.options.nested:
             plain = not _native.core and self.takes_as_is and extent is None
             return (plain and pad_plain(field, self.arrangement)) or self.arrangement.write(
@@ -146,7 +153,10 @@ class PadRule(ArrayRule):
         return self.arrangement.write_nested(column, extent, lead)
 
     def compile(self, field: Field) -> CompiledStep | None:
-        return None if self.options.nested else self.arrangement.compile(self.read(field, defer=True))
+        write = None if self.options.nested else self.arrangement.compile(self.read(field, defer=True))
+        if write is None or self.leader is None or len(self.spec.axes) == 1:
+            return write
+        return lambda table, rows, extent, *rest: write(table, rows, _for_axes(extent, len(self.spec.axes)), *rest)
 
     def carried_mask_rule(self) -> Rule:
         return _CarriedMask(self.options, self.arrangement.spec)
@@ -155,9 +165,16 @@ class PadRule(ArrayRule):
         leader = None if self.leader is None else field.sibling(self.leader)
         if leader is not None and not isinstance(leader, PaddedView):
             raise CollateError(f"like={self.leader!r} must name a padded field of the batch.")
+        options = self.options
         return PaddedView(
-            field.value, field.extras, self.spec, self.options.batch_first, bool(self.options.nested), leader
+            field.value, field.extras, self.spec, self.fill, options.batch_first, bool(options.nested), leader
         )
+
+
+def _for_axes(extent: Extent, count: int) -> Extent:
+    """Pair features follow a field's one axis with several."""
+    lengths, widths = extent
+    return extent if len(widths) == count else (lengths.repeat(count, axis=1), widths * count)
 
 
 class _CarriedMask(Rule):
@@ -166,7 +183,7 @@ class _CarriedMask(Rule):
     def __init__(self, options: Pad, spec: PadSpec) -> None:
         super().__init__(options)
         self.optional = False  # to the core, which would give False where a sample without the mask is all real
-        self.padding = Padding(spec._replace(axes=tuple(range(len(spec.axes)))), False, ["values"])
+        self.padding = Padding(spec._replace(axes=tuple(range(len(spec.axes))), mode="constant"), False, ["values"])
 
     def collate(self, field: Field, extent: Extent) -> list[Any]:
         lengths, lead = extent[0], None

@@ -1,4 +1,4 @@
-"""The rules that make no array: Keep, Drop and callables."""
+"""The rules that make no array: Keep and Drop."""
 
 from __future__ import annotations
 
@@ -6,18 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from .._arrays.batch_array import BatchArray
-from .._arrays.functions import Ragged
-from .._arrays.stacking import STACKING
 from .._backends import Array
 from .._columns.field import Field
 from .._columns.gathering import read_arrays
-from .._columns.reading import read
-from .._tree import RECORDS, children, is_array, kind_of, map_arrays, rebuild
+from .._tree import map_arrays
 from .._views.field import FieldView, plain_view
-from .concat import RAGGED
 from .protocol import BatchedField, CompiledStep, Rule, RuleOptions, rule_for
 
 
@@ -80,46 +73,5 @@ class DropRule(Rule):
         return lambda values, rows, extent, bytes_left, results: bytes_left
 
 
-class CallRule(Rule):
-    """A user's callable, which `options` holds."""
-
-    runs_user_code = True
-    bundle = Ragged  # which it may return
-
-    def collate(self, field: Field, extent: None) -> list[Any]:
-        result = self.options(list(field.values))
-        return [_filled(result, field) if field.row_count > len(field.values) else result]
-
-    def compile(self, field: Field) -> CompiledStep | None:
-        return None if field.row_count > len(field.values) else self._call
-
-    def _call(self, values: Sequence[Any], rows: int, extent: None, bytes_left: int, results: list[Any]) -> int:
-        if rows > len(values):
-            return -1
-        results.append(self.options(list(values)))
-        return bytes_left
-
-    def view(self, field: BatchedField) -> FieldView | None:
-        return RAGGED.view(field) if field.extras else None
-
-
-def _filled(result: Any, field: Field) -> Any:
-    """A callable's result, with filler rows in all that has an entry for each sample."""
-    count, row_count = len(field.values), field.row_count
-    if isinstance(result, Ragged):
-        offsets = BatchArray(result.offsets)
-        return result._replace(offsets=offsets.deliver(offsets.select(np.minimum(np.arange(row_count + 1), count))))
-    if kind_of(type(result)) in RECORDS:
-        return rebuild(result, {key: _filled(value, field) for key, value in children(result).items()})
-    if isinstance(result, list):
-        return result + [None] * (row_count - count) if len(result) == count else result
-    if kind_of(type(result)) != "array" or tuple(result.shape[:1]) != (count,):
-        return result
-    if not is_array(result):
-        return [*result.tolist(), *[None] * (row_count - count)]
-    return STACKING.write(read(field.with_values(BatchArray(result).entries(range(count)))))[0]
-
-
 rule_for.register(Keep, KeepRule)
 rule_for.register(Drop, DropRule)
-rule_for.register(object, CallRule)

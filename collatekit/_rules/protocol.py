@@ -32,8 +32,10 @@ class Place(NamedTuple):
     in_mapping: bool = True  # only a mapping can take more keys
     carried: bool = False  # whether the samples bring the mask that the rule adds
     leader: Rule | None = None  # the placed rule of the sibling that this one names
-    followers: Sequence[Rule] = ()  # the rules of the siblings that name this field
-    siblings: Sequence[Any] = ()  # their keys, for errors
+    followers: Sequence[Rule] = ()  # the rules of the fields that name this one
+    siblings: Sequence[Any] = ()  # the keys beside it, for errors
+    targets: Sequence[Rule | None] = ()  # the rules of the fields that its values are indices into
+    needs_spare: bool = False  # whether filler indices point at it
 
 
 class BatchedField(NamedTuple):
@@ -51,11 +53,15 @@ class Rule:
     """
 
     roles: Sequence[str] = ("values",)  # what `collate` gives, in order; `extent` is for the followers alone
-    leader: Any = None  # the key of the sibling that this field follows
+    # Other fields are named by a sibling's key, or by a tuple that is a path from the top of the sample.
+    leader: Any = None  # the field that this one follows
+    targets: Sequence[Any] = ()  # the fields that its values are indices into
+    adds_filler = False  # whether it has elements that are no sample's
     bundle: Any = None  # the named tuple that holds the added arrays where no key can be added
     makes_arrays = False
     pads = False  # whether a recipe or `Pack` may lay its field out with the tokens
-    runs_user_code = False
+    runs_user_code = False  # then it also has `join`
+    has_inverse = False  # whether that code also reads the field back
 
     def __init__(self, options: Any) -> None:
         self.options = options
@@ -67,6 +73,10 @@ class Rule:
     @property
     def drops(self) -> bool:
         return not self.roles
+
+    @property
+    def relatives(self) -> list[Any]:
+        return [*([] if self.leader is None else [self.leader]), *self.targets]
 
     def added_keys(self, key: Any) -> dict[str, Any]:
         """The sibling keys that this rule adds to the field `key`, by role."""
@@ -81,7 +91,7 @@ class Rule:
         raise NotImplementedError
 
     def collate(self, field: Field, extent: Any) -> list[Any]:
-        """An entry for each of `roles`. `extent` is the leader's, if there is one."""
+        """An entry for each of `roles`. `extent` is that of its one relative, or a tuple for several."""
         raise NotImplementedError
 
     def compile(self, field: Field) -> CompiledStep | None:
@@ -92,12 +102,21 @@ class Rule:
         """The field read back. None if the rule does not tell its structure, so that it is opened like any other."""
         return None
 
+    def join(self, values: Sequence[Any]) -> Any:
+        """The field of several batches as one, where the user's code made it. Views join the other fields."""
+        raise NotImplementedError
+
     # For `default=` and `types=`, whose fields a batch shows only by their looks
 
     layout: Hashable = None  # equal for rules whose fields are read back in the same way
     rows_first = True  # whether its field can be cut on axis 0 without knowing the rule
     declares_type = False  # whether it has a dtype and a shape for fields that tell neither
     names_keys_after_field = False  # whether a key that it adds tells whose it is
+
+    @property
+    def goes_by_values(self) -> bool:
+        """Whether more than keys, types and numbers of axes is needed to tell its fields."""
+        return self.runs_user_code or (bool(self.added_keys("")) and not self.names_keys_after_field)
 
     def could_make(self, value: Any) -> bool:
         return False

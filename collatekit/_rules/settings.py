@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import graphlib
 from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import Any
@@ -18,14 +19,20 @@ class Settings:
         self,
         rules: Any = None,
         default: Rule | None = None,
-        types: Mapping[type, Rule] | None = None,
+        types: Mapping[type, Any] | None = None,
         transpose: bool = False,
     ) -> None:
         self.rules = rules
         self.default = default
         self.types = types or {}
         self.transpose = transpose
-        self.implicit = [*self.types.values(), *([default] if default else [])]  # for fields with no rule of their own
+        # For fields with no rule of their own. A type may also have a dict of its fields' rules.
+        self.implicit = [rule for rule in (*self.types.values(), default) if isinstance(rule, Rule)]
+
+    def rule_by_type(self, cls: type) -> Any:
+        listed = [base for base in cls.__mro__ if base in self.types]
+        listed += [other for other in self.types if issubclass(cls, other)]  # abstract classes too
+        return self.types[listed[0]] if listed else None
 
 
 def freeze_rules(rules: Any, path: Path = ()) -> Any:
@@ -44,7 +51,7 @@ def check_rule(rule: Any, path: Path | None = None) -> Any:
         raise CollateError(f"the rule is the class {rule.__name__}.\nWrite {rule.__name__}().", path=path)
     if not isinstance(rule, RuleOptions) and not callable(rule):
         raise CollateError(
-            f"found {rule!r}, but expected a rule: Stack(), Pad(), Concat(), Keep(), Drop() or a callable.",
+            f"found {rule!r}, but expected a rule: Stack(), Pad(), Concat(), Keep(), Drop(), Custom() or a callable.",
             path=path,
         )
     return rule
@@ -56,16 +63,23 @@ def as_rules(options: Any, path: Path = ()) -> Any:
         return None if options is None else rule_for(options)
     items = options.items() if isinstance(options, Mapping) else enumerate(options)
     rules = {key: as_rules(each, (*path, key)) for key, each in items if each is not None}
-    leaders = {key: rule.leader for key, rule in rules.items() if isinstance(rule, Rule) and rule.leader is not None}
-    for start in list(leaders):
-        seen: dict[Any, None] = {}
-        key = start
-        while key in leaders:
-            seen[key] = None
-            key = leaders.pop(key)
-        if key in seen:
-            raise CollateError(f"the rules of {list(seen)} follow each other in a circle.", path=(*path, start))
+    named = {key: rule.relatives for key, rule in rules.items() if isinstance(rule, Rule) and rule.relatives}
+    try:
+        graphlib.TopologicalSorter(named).prepare()
+    except graphlib.CycleError as error:
+        circle = error.args[1][:0:-1]
+        raise CollateError(f"the rules of {circle} follow each other in a circle.", path=(*path, circle[0])) from None
     return rules if isinstance(options, Mapping) else Positions(rules)
+
+
+def require_filler(rules: Any, path: Path = ()) -> None:
+    """For `rows=`."""
+    for key, rule in rules.items() if isinstance(rules, dict) else ():
+        require_filler(rule, (*path, key))
+    if isinstance(rules, Rule) and rules.has_inverse:
+        raise CollateError(
+            "rows= adds filler rows, which Custom's functions know nothing of.\nLeave one of them out.", path=path
+        )
 
 
 class Positions(dict[int, Any]):

@@ -19,6 +19,7 @@ from .whole import Flags, Records, Whole
 
 _SMALL_CHUNK = 1 << 14  # bytes; below this a chunk costs less to copy than to ask for its buffers
 _MOST_COPIED = 1 << 23
+_HAS_INTEGERS = re.compile(r"(: |values=)u?int\d")  # which a null would turn into floats, on the way to NumPy
 
 
 class _Type(NamedTuple):
@@ -88,7 +89,7 @@ def read_arrow(column: Any, path: Path, in_struct: bool = False, from_pandas: bo
     elif (about := _described(kind)).is_numeric:
         keeps_dtype = from_pandas if about.sizes else about.is_scalar and not in_struct
         found = _read_numbers(column, about, keeps_dtype)
-    elif from_pandas and _described(kind).sizes and "int" not in str(kind):  # a null would turn integers into floats
+    elif from_pandas and _described(kind).sizes and not _HAS_INTEGERS.search(str(kind)):
         return Whole(count, lambda: copy.deepcopy(column.to_numpy().tolist()))
     return Whole(count, column.to_pylist) if found is None else found
 

@@ -17,7 +17,7 @@ from .arrays import Arrays
 from .arrow import read_arrow, read_arrow_table, require_distinct
 from .pandas import read_pandas
 from .polars import read_polars
-from .whole import Records
+from .whole import Records, Whole
 
 EMPTY_BATCH = "the batch is empty; expected at least one sample."
 _KINDS = {
@@ -39,6 +39,14 @@ def table_kind(cls: type) -> tuple[str | None, str | None]:
 
 def is_table(value: Any) -> bool:
     return hasattr(value, "keys") or table_kind(type(value))[1] in ("table", "lazy")
+
+
+def refuse_bundle(value: Any, path: Path | None) -> None:
+    """A `Ragged` iterates over its values and its offsets, which are no samples."""
+    if type(value).__name__ == "Ragged" and hasattr(value, "offsets"):
+        raise CollateError(
+            "found a Ragged, but expected its samples.\nPass it to pad, or take it apart with unbatch.", path=path
+        )
 
 
 class TableRows(Records):
@@ -67,6 +75,8 @@ def _read_table(table: Any, path: Path, limit: int | None) -> Records:
         raise CollateError("found a LazyFrame, which holds no rows yet.\nCall collect() on it.", path=path)
     if kind == "table" and library == "pyarrow":
         columns = read_arrow_table(table if limit is None else table.slice(0, limit), path)
+    elif hasattr(table, "with_format") and hasattr(table, "__len__") and not hasattr(table, "keys"):
+        return _read_table(table[:limit], path, None)  # a `datasets.Dataset`, whose transform may change its columns
     else:
         names = _names(table, library, kind)
         require_distinct(names, path)
@@ -86,7 +96,7 @@ def _names(table: Any, library: str | None, kind: str | None) -> list[Any]:
         return table.columns
     if hasattr(table, "keys"):
         return list(table.keys())
-    if hasattr(table, "column_names") and hasattr(table, "__len__"):  # a `datasets.Dataset`
+    if getattr(table, "column_names", None) is not None:
         return list(table.column_names)
     raise CollateError(
         f"expected a mapping of columns, an Arrow table or a DataFrame, but found {type(table).__name__}."
@@ -108,6 +118,7 @@ def read_column(column: Any, path: Path, limit: int | None = None) -> Any:
         return _read_table(column, path, limit)
     if isinstance(column, str | bytes | set) or not is_iterable(column):
         raise CollateError(f"found {type(column).__name__}, but expected one value for each sample.", path=path)
+    refuse_bundle(column, path)
     if is_array(column):
         return _read_array(column if limit is None or limit >= column.shape[0] else column[:limit, ...], path)
     if hasattr(column, "to_pylist"):
@@ -119,8 +130,10 @@ def read_column(column: Any, path: Path, limit: int | None = None) -> Any:
 
 def _read_array(array: Any, path: Path) -> Any:
     place = place_of(array)
-    if reason := refusal_of(type(array)) or place.refusal([array]):
+    if reason := refusal_of(type(array)):
         raise CollateError(f"found {reason}.", path=path)
+    if place.refusal([array]):  # the rows of a nested tensor are plain ones
+        return Whole(len(array), lambda: [array[row] for row in range(len(array))])
     count, *shape = map(int, array.shape)
     if place is HOST and (type(array) not in (np.ndarray, np.memmap) or not HOST.knows(array.dtype)):
         return list(array.copy())

@@ -8,21 +8,25 @@ from typing import Any
 import numpy as np
 
 from .._arrays.batch_array import ALL, BatchArray, host_integers, sample_axes
-from .._arrays.indices import shift_indices
+from .._arrays.blocks import Blocks
+from .._arrays.indices import filler_index, require_row_for_each, shift_indices
 from .._arrays.joining import sample_index_of, with_filler
 from .._arrays.width import FREE, Width
 from .._backends import Array
+from .._base.dtypes import holds_integer
 from .._base.errors import CollateError
 from .._base.offsets import Ints, offsets_of, runs
 from .._columns.column import Column
 from .._columns.destination import Destination
 from .._columns.field import Field
+from .._tree import is_array
 from .field import FieldView, Taken
+from .like import Like, axes_of, own_lengths
+from .masks import last_true
 
 
 class JoinedView(FieldView):
-    lengths: Ints
-    offsets: Ints
+    """Its values may be indices into one joined field, or into a list of them, one for each row of an edge list."""
 
     def __init__(
         self,
@@ -31,106 +35,217 @@ class JoinedView(FieldView):
         axis: int = 0,
         width: Width = FREE,
         fill: Any = 0,
-        target: JoinedView | None = None,
+        targets: JoinedView | list[JoinedView] | None = None,
         leader: JoinedView | None = None,
+        given_lengths: Any = None,
     ) -> None:
         self.values = BatchArray(value)
         (self.axis,) = sample_axes((axis,), self.values.shape, 0)
         self.size = self.values.shape[self.axis]
         self.extras = {role: BatchArray(array) for role, array in extras.items()}
-        self.width, self.fill, self.target, self.leader = width, fill, target, leader
+        self.fill, self.leader, self.given_lengths = fill, leader, given_lengths
+        self.by_row = isinstance(targets, list)
+        self.targets = targets if isinstance(targets, list) else [targets] if targets else []
+        self._first: JoinedView | None = None if leader is None or given_lengths is not None else leader.first
+        self.width = width
         self.spare = False  # whether filler indices point at this field
-        if target is not None and width != FREE:
-            target.spare = True
+        self._lengths: Ints | None = None
+        for target in self.targets if self.first.width != FREE else ():
+            target.first.spare = True
+        if self.by_row:
+            require_row_for_each(self.values.shape, self.axis, len(self.targets))
         self.role = next((role for role in ("offsets", "lengths", "sample_index") if role in extras), None)
-        if self.role is None and leader is None:
-            raise CollateError("nothing tells where its samples end.\nCollate with Concat(offsets=True).")
         for role, source in self.extras.items():
             if len(source.shape) != 1 or (role in ("sample_index", "mask") and source.shape[0] != self.size):
                 raise CollateError(f"it has shape {self.values.shape}, but its {role} has {source.shape}.")
         if self.role in ("offsets", "lengths"):
             self.count = self.extras[self.role].shape[0] - (self.role == "offsets")
+        if self.size != self.first.size:
+            raise CollateError(
+                f"it holds {self.size} elements on axis {self.axis}, but the field it is like has {self.first.size}.\n"
+                "Say which axis follows that field, or what its own lengths are: Like(field, axis=, lengths=)."
+            )
 
-    def resolve(self, count: int) -> None:
-        if hasattr(self, "lengths"):
+    @property
+    def first(self) -> JoinedView:
+        """The field that sets this one's size: itself, or the first of those that it is like."""
+        return self._first or self
+
+    def resolve(self, count: int | None) -> None:
+        if self._lengths is not None or count is None:
             return
-        valid: Any
         if self.leader is not None:
             self.leader.resolve(count)
-            lengths, valid = self.leader.lengths, self.size == self.leader.size
+        if self.role is None:
+            return
+        valid: Any
+        found = host_integers(self.extras[self.role].array, self.role)
+        if self.role == "sample_index":
+            valid = found.max(initial=0) <= count and (np.diff(found) >= 0).all()
+            lengths = np.bincount(np.minimum(found, count), minlength=count)[:count]
         else:
-            assert self.role is not None
-            found = host_integers(self.extras[self.role].array, self.role)
-            if self.role == "sample_index":
-                valid = found.max(initial=0) <= count and (np.diff(found) >= 0).all()
-                lengths = np.bincount(np.minimum(found, count), minlength=count)[:count]
-            else:
-                lengths = found if self.role == "lengths" else np.diff(found)
-                valid = self.role == "lengths" or (found[0] == 0 and (lengths >= 0).all())
-        self.lengths, self.offsets = lengths, offsets_of(lengths)
-        total = self.offsets[-1]
-        if not valid or total > self.size or (total < self.size and self.width == FREE):
-            raise CollateError(f"its {self.role or 'sibling'} do not describe the {self.size} elements that it holds.")
+            lengths = found if self.role == "lengths" else np.diff(found)
+            valid = self.role == "lengths" or (found[0] == 0 and (lengths >= 0).all())
+        total = lengths.sum()
+        if not valid or total > self.size or (total < self.size and self.first.width == FREE):
+            raise CollateError(f"its {self.role} do not describe the {self.size} elements that it holds.")
+        self._lengths = lengths
+        if self.first.role is None:  # a follower may be the one that tells
+            self.first._lengths = lengths  # noqa: SLF001
+
+    @property
+    def has_lengths(self) -> bool:
+        return (
+            self._lengths is not None or self.given_lengths is not None or bool(self.leader and self.leader.has_lengths)
+        )
+
+    def require_rows(self) -> None:
+        if not (self.has_lengths or self.role):
+            raise CollateError("nothing tells where its samples end.\nCollate with Concat(offsets=True).")
+
+    @property
+    def lengths(self) -> Ints:
+        if self._lengths is None:
+            self.require_rows()
+            if self.leader is None:
+                raise CollateError(
+                    "no field tells the batch's rows.\nA joined field needs offsets=True or lengths=True."
+                )
+            self._lengths = self.leader.lengths if self.given_lengths is None else self._own_lengths(self.leader)
+        return self._lengths
+
+    def _own_lengths(self, leader: JoinedView) -> Ints:
+        lengths = own_lengths(self.given_lengths, lambda: leader.lengths[:, None], (len(leader.lengths), 1))[:, 0]
+        if lengths.sum() > self.size or (lengths.sum() < self.size and leader.first.width == FREE):
+            raise CollateError(f"Like's lengths add up to {lengths.sum()}, but it holds {self.size} elements.")
+        return lengths
+
+    @property
+    def total(self) -> int:
+        """The elements that are no filler."""
+        if self.has_lengths or self.role:
+            return int(self.lengths.sum())
+        if self.first.width == FREE:
+            return self.size
+        for view in (self.first, self):
+            if "mask" in view.extras:
+                return int(last_true(view.extras["mask"].host() != 0))
+        raise CollateError("nothing tells its elements from its filler.\nCollate with Concat(offsets=True).")
 
     def _cut(self, source: BatchArray, array: Array, axis: int, rows: Sequence[int]) -> list[Array]:
-        ends = self.offsets.tolist()
+        ends = offsets_of(self.lengths).tolist()
         return [
             source.deliver(source.compute.slice(array, (*[ALL] * axis, slice(*ends[row : row + 2])))) for row in rows
         ]
 
+    def _shifted(self, array: Array, shifts: Any, lengths: Any) -> Array:
+        """`shifts` has, for each target, a number for each stretch of these lengths."""
+        if reason := self.values.compute.refusal([array]):
+            raise CollateError(f"found {reason}.")
+        spread = np.repeat(np.array(shifts, np.int64), lengths, axis=1)
+        return shift_indices(self.values.compute, array, self.axis, spread if self.by_row else spread[0])
+
+    def _filler(self, totals: list[int], is_filled: bool) -> Any:
+        """The fill of a batch in which the targets have this many elements."""
+        if not holds_integer(self.values.dtype, max(max(totals, default=0) - (not is_filled), 0)):
+            raise CollateError(
+                f"{self.values.dtype} cannot index {max(totals)} elements.\nGive the rule a wider dtype=."
+            )
+        return filler_index(totals, self.axis, self.by_row)
+
     def samples(self, rows: Sequence[int]) -> list[Any]:
         array = self.values.array
-        if self.target is not None:
-            shifts = np.repeat(-self.target.offsets[:-1], self.lengths)
-            array = self.values.select(range(len(shifts)), self.axis)
-            array = shift_indices(self.values.compute, array, self.axis, shifts)
+        if self.targets:
+            starts = [-offsets_of(target.lengths)[:-1] for target in self.targets]
+            array = self._shifted(self.values.select(range(self.total), self.axis), starts, self.lengths)
         return self._cut(self.values, array, self.axis, rows)
 
     def holes(self, rows: Sequence[int]) -> dict[int, Array]:
         mask = self.extras.get("mask")
         if mask is None:
             return {}
-        ones_in_row = np.diff(offsets_of((mask.host() == 1).astype(np.int64))[self.offsets])
+        ones_in_row = np.diff(offsets_of((mask.host() == 1).astype(np.int64))[offsets_of(self.lengths)])
         holed = {at: row for at, row in enumerate(rows) if ones_in_row[row] != self.lengths[row]}
         return dict(zip(holed, self._cut(mask, mask.array, 0, list(holed.values())), strict=True))
 
-    def valid_mask(self) -> Array:
-        return np.arange(self.size)[None] < self.offsets[-1]
+    @property
+    def has_rows_first(self) -> bool:
+        return False
 
-    def size_of_part(self, total: int, trim: bool) -> int:
-        if self.leader is not None:
-            return self.leader.size_of_part(total, trim)
-        return self.width.fit(total + self.spare) if trim or self.width == FREE else self.size
+    def valid_mask(self) -> Array:
+        self.require_rows()
+        return np.arange(self.size)[None] < self.total
+
+    def _size_for(self, total: int, trim: bool) -> int:
+        """With the filler that the rule adds. Unless it is trimmed, a part keeps its batch's size where it can."""
+        width, needed = self.first.width, total + self.first.spare
+        if width.limit is not None and needed > width.limit:
+            raise CollateError(
+                f"the rows need {needed} elements, but {width.limit_name} is {width.limit}.\nUse fewer rows."
+            )
+        return width.fit(needed) if trim or width == FREE or needed > self.size else self.size
+
+    def _marks(self, lengths: Ints, size: int) -> dict[str, Array]:
+        found = {"offsets": offsets_of, "lengths": np.asarray, "sample_index": lambda it: sample_index_of(it, size)}
+        return {
+            role: source.output.integers(found[role](lengths), None, source.dtype)  # type: ignore[operator]
+            for role, source in self.extras.items()
+            if role != "mask"
+        }
 
     def take(self, rows: Sequence[int], trim: bool) -> Taken:
-        picked = list(rows)
+        picked, offsets = list(rows), offsets_of(self.lengths)
         lengths, fill = self.lengths[picked], self.fill
         if isinstance(rows, range):
-            index: Any = range(self.offsets[rows.start], self.offsets[rows.stop])
+            index: Any = range(offsets[rows.start], offsets[rows.stop])
         else:
-            index = runs(self.offsets[picked], lengths)
-        size = self.size_of_part(len(index), trim)
+            index = runs(offsets[picked], lengths)
+        size = self._size_for(len(index), trim)
         array = self.values.select(index, self.axis)
-        if self.target is not None:
-            starts = offsets_of(self.target.lengths[picked])
-            shifts = np.repeat(starts[:-1] - self.target.offsets[picked], lengths)
-            array, fill = shift_indices(self.values.compute, array, self.axis, shifts), int(starts[-1])
-        extras = {}
-        for role, source in self.extras.items():
-            if role == "mask":
-                extras[role] = _fill_up(source, source.select(index), 0, size, False)
-            else:
-                found = sample_index_of(lengths, size) if role == "sample_index" else lengths
-                extras[role] = source.output.integers(
-                    offsets_of(lengths) if role == "offsets" else found, None, source.dtype
-                )
+        if self.targets:
+            starts = [offsets_of(target.lengths[picked]) for target in self.targets]
+            fill = self._filler([int(each[-1]) for each in starts], size > len(index))
+            before = [offsets_of(target.lengths)[picked] for target in self.targets]
+            array = self._shifted(array, [new[:-1] - old for new, old in zip(starts, before, strict=True)], lengths)
+        extras = self._marks(lengths, size)
+        if mask := self.extras.get("mask"):
+            extras["mask"] = _fill_up(mask, mask.select(index), 0, size, False)
+        return _fill_up(self.values, array, self.axis, size, fill), extras
+
+    def join(self, views: Sequence[JoinedView]) -> Taken:
+        totals, fill = [view.total for view in views], self.fill
+        size = self._size_for(sum(totals), True)
+        array = _real_parts([view.values for view in views], totals, self.axis)
+        if self.targets:
+            starts = [
+                offsets_of(np.array([view.targets[at].total for view in views])) for at in range(len(self.targets))
+            ]
+            fill = self._filler([int(each[-1]) for each in starts], size > sum(totals))
+            array = self._shifted(array, [each[:-1] for each in starts], totals)
+        extras = self._marks(np.concatenate([view.lengths for view in views]), size) if self.role else {}
+        if mask := self.extras.get("mask"):
+            extras["mask"] = _fill_up(
+                mask, _real_parts([view.extras["mask"] for view in views], totals, 0), 0, size, False
+            )
         return _fill_up(self.values, array, self.axis, size, fill), extras
 
     def carried_mask(self, value: Any) -> FieldView:
-        return JoinedView(value, {}, 0, self.width, False, leader=self)
+        return JoinedView(value, {}, 0, FREE, False, leader=self)
 
-    def follower(self, value: Any) -> FieldView:
-        return JoinedView(value, {}, self.axis, self.width, leader=self)
+    def follower(self, value: Any, like: Like | None) -> FieldView:
+        axis, *more = axes_of(like, (self.axis,))
+        if more or (is_array(value) and not -value.ndim <= axis < value.ndim):
+            raise CollateError(
+                "an output follows a joined field on one of its axes.\nName that with Like(field, axis=)."
+            )
+        return JoinedView(value, {}, axis, FREE, like.fill if like else 0, None, self, like and like.lengths)
+
+
+def _real_parts(sources: Sequence[BatchArray], totals: Sequence[int], axis: int) -> Array:
+    blocks = Blocks(sources)
+    blocks.require_shapes([axis], "Only the joined axis may differ.")
+    windows = [(*[ALL] * axis, slice(0, total)) for total in totals]
+    return blocks.compute.concat(list(map(blocks.compute.slice, blocks.arrays, windows)), axis)
 
 
 def _fill_up(source: BatchArray, array: Array, axis: int, size: int, fill: Any) -> Array:

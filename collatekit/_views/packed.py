@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -9,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from .._arrays.batch_array import BatchArray, host_integers
+from .._arrays.blocks import Blocks
 from .._backends import Array, Backend
 from .._base.errors import CollateError
 from .._base.offsets import Ints, Shape, offsets_of, runs
 from .field import FieldView, Taken
+from .like import Like, axes_of, own_lengths
 
 FLAT_MARKS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
 
@@ -46,14 +49,25 @@ class Segments:
     def first_rows(self, samples: Sequence[int]) -> list[int]:
         return [self.windows[sample][0][0] for sample in samples]
 
+    def renumbered(self, rows: Sequence[int]) -> tuple[list[int], Ints]:
+        """The samples in these rows, and the rows' sample index among those. A row that comes again has them anew."""
+        picked, seen, repeats = list(rows), Counter[int](), []
+        for row in picked:
+            repeats.append(seen[row])
+            seen[row] += 1
+        valid = self.valid[picked]
+        owners = self.index[picked] + np.array(repeats, np.int64)[:, None] * self.sample_count
+        kept = np.unique(owners[valid])
+        return (kept % max(self.sample_count, 1)).tolist(), np.where(valid, np.searchsorted(kept, owners), len(kept))
+
     def samples_in(self, rows: Sequence[int]) -> list[int]:
-        return np.unique(self.index[list(rows)][self.valid[list(rows)]]).tolist()
+        return self.renumbered(rows)[0]
 
     def in_order(self, rows: Sequence[int]) -> Sequence[int]:
         """Only their order tells the whole-row pieces of a split sample apart, so they keep it."""
         if isinstance(rows, range):
             return rows
-        found = np.array(rows)
+        found = np.array(rows, np.int64)
         whole = self.valid[found, -1] & (self.index[found, 0] == self.index[found, -1])
         places, owners = np.flatnonzero(whole), self.index[found[whole], 0]
         found[places[np.argsort(owners, kind="stable")]] = found[places[np.lexsort((found[whole], owners))]]
@@ -65,6 +79,17 @@ class _TokenView(FieldView):
         self.values = BatchArray(value)
         if self.values.shape[:2] != shape:
             raise CollateError(f"shape {self.values.shape}, but the rows of tokens are {shape}.")
+
+    @property
+    def has_rows_first(self) -> bool:
+        return False
+
+
+def _require_token_axis(like: Like | None) -> None:
+    if axes_of(like, (0,)) != (0,):
+        raise CollateError(
+            "an output of flattened or packed rows has its tokens on axis 0 of a sample.\nLeave axis= out."
+        )
 
 
 class PackedView(_TokenView):
@@ -91,11 +116,7 @@ class PackedView(_TokenView):
         marks = {}
         for role, mark in self.marks.items():
             if role == "sample_index":
-                kept, picked = self.segments.samples_in(rows), list(rows)
-                index = np.where(
-                    self.segments.valid[picked], np.searchsorted(kept, self.segments.index[picked]), len(kept)
-                )
-                marks[role] = mark.output.integers(index, None, mark.dtype)
+                marks[role] = mark.output.integers(self.segments.renumbered(rows)[1], None, mark.dtype)
             else:
                 marks[role] = mark.deliver(mark.select(rows))
         return self.values.deliver(self.values.select(rows)), marks
@@ -103,7 +124,21 @@ class PackedView(_TokenView):
     def valid_mask(self) -> Array:
         return self.segments.valid
 
-    def follower(self, value: Any) -> FieldView:
+    def join(self, views: Sequence[PackedView]) -> Taken:
+        marks = {role: Blocks([view.marks[role] for view in views]).concat() for role in self.marks}
+        if mark := self.marks.get("sample_index"):
+            starts = offsets_of(np.array([view.segments.sample_count for view in views]))
+            index = [
+                np.where(view.segments.valid, view.segments.index + start, starts[-1])
+                for view, start in zip(views, starts, strict=False)
+            ]
+            marks["sample_index"] = mark.output.integers(np.concatenate(index), None, mark.dtype)
+        return Blocks([view.values for view in views]).concat(), marks
+
+    def follower(self, value: Any, like: Like | None) -> FieldView:
+        _require_token_axis(like)
+        if like and like.lengths is not None:
+            raise CollateError("an output of packed rows has an entry for each token.\nLeave Like's lengths= out.")
         return PackedView(value, {}, self.segments)
 
 
@@ -119,23 +154,34 @@ class FlattenedView(_TokenView):
         return self.values.pieces((0, slice(ends[row], ends[row + 1])) for row in rows)
 
     def take(self, rows: Sequence[int], trim: bool) -> Taken:
-        picked = np.array(rows)
+        picked = np.array(rows, np.int64)
         lengths = self.offsets[picked + 1] - self.offsets[picked]
         values = self.values.deliver(self.values.select(runs(self.offsets[picked], lengths), 1))
+        return values, self._marks_for(lengths)
+
+    def join(self, views: Sequence[FlattenedView]) -> Taken:
+        lengths = np.concatenate([np.diff(view.offsets) for view in views])
+        return Blocks([view.values for view in views]).concat(1), self._marks_for(lengths)
+
+    def _marks_for(self, lengths: Ints) -> dict[str, Any]:
         if not self.marks:
-            return values, {}
-        return values, document_marks(lengths, BatchArray(self.marks[FLAT_MARKS[0]]).output, "seq_idx" in self.marks)
+            return {}
+        return document_marks(lengths, BatchArray(self.marks[FLAT_MARKS[0]]).output, "seq_idx" in self.marks)
 
     def valid_mask(self) -> Array:
         return np.ones(self.values.shape[:2], bool)
 
-    def follower(self, value: Any) -> FieldView:
-        return FlattenedView(value, {}, self.offsets)
+    def follower(self, value: Any, like: Like | None) -> FieldView:
+        _require_token_axis(like)
+        if like is None or like.lengths is None:
+            return FlattenedView(value, {}, self.offsets)
+        led = np.diff(self.offsets)[:, None]
+        return FlattenedView(value, {}, offsets_of(own_lengths(like.lengths, lambda: led, led.shape)[:, 0]))
 
 
 def document_marks(lengths: Ints, output: Backend, seq_idx: bool) -> dict[str, Any]:
     """What tells flash attention where the documents of a flattened batch end."""
-    offsets, longest = offsets_of(lengths), int(lengths.max())
+    offsets, longest = offsets_of(lengths), int(lengths.max(initial=0))
     ends = [output.integers(offsets, None, "int32") for _ in "qk"]
     marks = dict(zip(FLAT_MARKS, [*ends, longest, longest], strict=True))
     if seq_idx:

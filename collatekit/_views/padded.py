@@ -9,11 +9,17 @@ from typing import Any
 import numpy as np
 
 from .._arrays.batch_array import ALL, BatchArray, host_integers, sample_axes, windows
+from .._arrays.blocks import Blocks
+from .._arrays.padding import pad_again
 from .._arrays.width import PadSpec
 from .._backends import HOST, Array
 from .._base.errors import CollateError
 from .._base.offsets import Ints, Shape
 from .field import FieldView, RowCut, Taken, row_extras
+from .like import Like, axes_of, own_lengths
+from .masks import last_true, mask_extents, plain_lengths
+
+Narrowed = tuple[Shape, Ints]  # the number of sequences, if they are nested, and the widths
 
 
 class PaddedView(FieldView):
@@ -22,18 +28,20 @@ class PaddedView(FieldView):
         value: Any,
         extras: dict[str, Any],
         spec: PadSpec,
+        fill: Any = 0,
         batch_first: bool = True,
         nested: bool = False,
         leader: PaddedView | None = None,
-        known_lengths: Ints | None = None,
+        given_lengths: Any = None,
     ) -> None:
-        """`known_lengths` are for a field whose batch has neither lengths nor a mask."""
-        self.known_lengths = known_lengths
+        """`given_lengths` are for a field whose batch does not tell them, in a form that `Like` takes."""
+        self.given_lengths = given_lengths
         self._last_narrowed: tuple[Any, Any] = (None, None)  # every follower asks for the same rows
         self._lengths: Ints | None = None
         self._plain: Ints | None = None  # the lengths, if they are all that the mask says
         self.values = BatchArray(value)
         self.spec: PadSpec = spec if leader is None else leader.spec
+        self.fill, self.mode = fill, spec.mode
         self.batch_first, self.nested, self.leader = batch_first, nested, leader
         shape = self.values.shape
         self.axes = sample_axes(spec.axes, shape, 1 + nested)
@@ -42,28 +50,34 @@ class PaddedView(FieldView):
         self.lead = shape[: 1 + nested]
         self.count = shape[0]
         self.widths = tuple([shape[1 + nested + axis] for axis in self.axes])
+        self.inner = [size for axis, size in enumerate(shape[1 + nested :]) if axis not in self.axes]
         self.extras = row_extras(extras, self.count) if extras else {}
         if "mask" in extras and self.extras["mask"].shape != (*self.lead, *self.widths):
             raise CollateError(f"it has shape {self.values.shape}, but its mask has {self.extras['mask'].shape}.")
         self.follower_lengths: list[Ints] = []  # their own lengths, which a trimmed part must hold too
+        self.led_widths = self.widths  # the leader's, for each of this field's axes
+        if leader is not None and given_lengths is None:
+            self.led_widths = tuple(self._for_each_axis(np.array(leader.widths)).tolist())
         # Generated text is wider than its prompt. All that is known of it is the padding before it.
-        self.overhang = leader is not None and self.widths != leader.widths
-        if leader is not None and self.overhang and any(np.less(self.widths, leader.widths)):
-            raise CollateError(f"its width {self.widths} is less than the {leader.widths} of the field it is like.")
+        self.overhang = self.widths != self.led_widths
+        if self.overhang and (any(np.less(self.widths, self.led_widths)) or self.spec.side == "center"):
+            raise self._unlike("less than" if any(np.less(self.widths, self.led_widths)) else "not")
+
+    def _unlike(self, relation: str) -> CollateError:
+        return CollateError(
+            f"its width {self.widths} is {relation} the {self.led_widths} of the field it is like.\n"
+            "Say which of its axes follow that field, or what its own lengths are: Like(field, axis=, lengths=)."
+        )
+
+    def _for_each_axis(self, sizes: Ints) -> Ints:
+        """The leader's sizes for this field's axes. Pair features have several that follow one."""
+        if sizes.shape[-1] not in (1, len(self.axes)):
+            raise CollateError(f"it follows {sizes.shape[-1]} padded axes with {len(self.axes)}.\nSet Like's axis=.")
+        return sizes if sizes.shape[-1] == len(self.axes) else sizes.repeat(len(self.axes), axis=-1)
 
     def _mask(self) -> np.ndarray[Any, Any]:
         mask = self.extras["mask"].host()
         return mask if mask.dtype == bool else mask != 0
-
-    def _plain_lengths(self, mask: np.ndarray[Any, Any]) -> Ints | None:
-        """The lengths that the mask tells, if it is the usual one: on one axis, and with no hole."""
-        if mask.ndim != 2 or not mask.size:
-            return None
-        # Each row has at least the True before its first False, so it has no others if the counts agree.
-        mask = mask[:, ::-1] if self.spec.left else mask
-        lengths = mask.argmin(axis=1, keepdims=True)
-        lengths[mask[:, :1] > lengths] = mask.shape[1]  # these rows start with True, and have no False
-        return lengths if np.count_nonzero(mask) == sum(lengths.ravel().tolist()) else None
 
     @property
     def lengths(self) -> Ints | None:
@@ -72,44 +86,50 @@ class PaddedView(FieldView):
             self._lengths = self._read_lengths()
         return self._lengths
 
+    def required_lengths(self, purpose: str = "Like's lengths= needs those of its field") -> Ints:
+        if self.lengths is None:
+            raise CollateError(f"{purpose}, but the batch does not tell them.\nCollate with mask=True or lengths=True.")
+        return self.lengths
+
     def _read_lengths(self) -> Ints | None:
-        if self.known_lengths is not None or "lengths" in self.extras:
-            lengths = self.known_lengths
-            if lengths is None:
-                lengths = host_integers(self.extras["lengths"].array, "lengths")
-            if lengths.size != math.prod(self.lead) * len(self.axes):
+        shape, leader = (*self.lead, len(self.axes)), self.leader
+        if self.given_lengths is not None:
+            return own_lengths(self.given_lengths, (leader or self).required_lengths, shape)
+        if "lengths" in self.extras:
+            lengths = host_integers(self.extras["lengths"].array, "lengths")
+            if lengths.size != math.prod(shape):
                 raise CollateError(f"it has shape {self.values.shape}, but its lengths have {lengths.shape}.")
-            return lengths.reshape(*self.lead, len(self.axes))
-        led = None if self.leader is None else self.leader.lengths
+            return lengths.reshape(shape)
+        led = None if leader is None or leader.lengths is None else self._for_each_axis(leader.lengths)
         if "mask" not in self.extras:
             return led
         mask = self._mask()
-        own = self._plain = self._plain_lengths(mask)
-        if own is None:
-            padded = range(len(self.lead), mask.ndim)
-            used: list[Array] = [mask.any(axis=tuple(other for other in padded if other != axis)) for axis in padded]
-            own = np.stack([last_true(each[..., ::-1] if self.spec.left else each) for each in used], axis=-1)
+        own = self._plain = plain_lengths(mask, self.spec.side)
+        own = mask_extents(mask, len(self.lead), self.spec.side) if own is None else own
         return own if led is None else np.maximum(own, led)
 
-    def resolve(self, count: int) -> None:
+    def resolve(self, count: int | None) -> None:
+        if self.leader is not None and self.leader.lead != self.lead:
+            raise CollateError(f"its leading axes are {self.lead}, but the field it is like has {self.leader.lead}.")
         first = self
         while first.leader is not None:
             first = first.leader
         if first is not self and self.extras and self.lengths is not None:
-            first.follower_lengths.append(self.lengths)
+            lengths = self.lengths
+            first.follower_lengths.append(lengths if len(first.axes) > 1 else lengths.max(axis=-1, keepdims=True))
 
     def _windows(self, lengths: Ints, axes: Shape) -> list[list[slice]]:
         lengths = lengths.reshape(-1, len(axes))
-        if self.leader is not None and self.overhang:
-            grown = np.subtract(self.widths, self.leader.widths)
+        if self.overhang:
+            grown = np.subtract(self.widths, self.led_widths)
             lengths = np.where((grown == 0) | self.spec.left, lengths + grown, self.widths)
-        return windows(lengths, axes, self.widths, self.spec.left)
+        return windows(lengths, axes, self.widths, self.spec.side)
 
     def _cut(self, source: BatchArray, axes: Shape, rows: Sequence[int], batch_first: bool) -> list[Any]:
         lengths = self.lengths
         if lengths is None:
-            lengths = np.broadcast_to(self.leader.widths if self.leader else self.widths, (*self.lead, len(axes)))
-        if axes == (0,) and batch_first and not (self.nested or self.overhang):
+            lengths = np.broadcast_to(self.led_widths, (*self.lead, len(axes)))
+        if axes == (0,) and batch_first and not (self.nested or self.overhang or self.spec.side == "center"):
             sizes = lengths.ravel().tolist()
             if max(sizes, default=0) <= self.widths[0]:
                 return source.deliver_each(source.compute.unpad(source.array, rows, sizes, self.spec.left))
@@ -136,9 +156,15 @@ class PaddedView(FieldView):
         return dict(zip(holed, pieces, strict=True))
 
     def row_cut(self) -> RowCut | None:
-        if self.axes != (0,) or not self.batch_first or self.nested or self.known_lengths is not None:
+        if self.axes != (0,) or not self.batch_first or self.nested or self.given_lengths is not None:
             return None
-        return None if self.leader and (self.extras or self.overhang) else RowCut(self.spec.left, self.leader)
+        if self.spec.side == "center" or self.mode != "constant" or (self.leader and (self.extras or self.overhang)):
+            return None
+        return RowCut(self.spec.left, self.leader, self.fill)
+
+    @property
+    def has_rows_first(self) -> bool:
+        return self.batch_first
 
     def valid_mask(self) -> Array:
         if "mask" in self.extras:
@@ -146,18 +172,24 @@ class PaddedView(FieldView):
         if self.lengths is None or self.overhang:
             return None
         self._windows(self.lengths, self.axes)
-        mask = HOST.mask(self.lengths.reshape(-1, len(self.axes)), self.widths, self.spec.left)
+        mask = HOST.mask(self.lengths.reshape(-1, len(self.axes)), self.widths, self.spec.side)
         return mask.reshape(*self.lead, *self.widths)
 
-    def narrowed(self, rows: Sequence[int]) -> tuple[Shape, Ints] | None:
-        """The sequences (if nested) and the widths that the rule would give these rows."""
-        if self.leader is not None:
-            return self.leader.narrowed(rows)
-        if self._last_narrowed[0] is not rows:
-            self._last_narrowed = (rows, self._narrow(rows))
-        return self._last_narrowed[1]
+    def narrowed(self, rows: Sequence[int]) -> Narrowed | None:
+        """What the rule would give these rows."""
+        if self.leader is None:
+            if self._last_narrowed[0] is not rows:
+                self._last_narrowed = (rows, self._narrow(rows))
+            return self._last_narrowed[1]
+        led = self.leader.narrowed(rows)
+        if self.given_lengths is None:
+            return led and (led[0], self._for_each_axis(led[1]))
+        needed = self.required_lengths()[list(rows)].reshape(-1, len(self.axes)).max(axis=0, initial=0)
+        if callable(self.given_lengths) and led is not None:  # then it goes on lining up with its field
+            needed = np.maximum(needed, own_lengths(self.given_lengths, lambda: led[1][None], (1, len(self.axes)))[0])
+        return led[0] if led else self.lead[1:], np.minimum(needed, self.widths)
 
-    def _narrow(self, rows: Sequence[int]) -> tuple[Shape, Ints] | None:
+    def _narrow(self, rows: Sequence[int]) -> Narrowed | None:
         if self.lengths is None:
             return None
         lengths = np.maximum.reduce([each[list(rows)] for each in (self.lengths, *self.follower_lengths)])
@@ -170,29 +202,75 @@ class PaddedView(FieldView):
         count = (int(last_true(lengths.any(axis=-1)).max(initial=0)),) if self.nested else ()
         return count, np.minimum(fitted, self.widths)
 
-    def take(self, rows: Sequence[int], trim: bool) -> Taken:
-        narrowed = self.narrowed(rows) if trim else None
+    def _arrays(self) -> dict[str, tuple[BatchArray, Shape]]:
+        """The values and the added arrays by role, each with its padded axes, counted in one sample."""
+        axes = {"values": self.axes, "mask": tuple(range(len(self.axes))), "lengths": ()}
+        return {role: (source, axes[role]) for role, source in ({"values": self.values} | self.extras).items()}
 
-        def cut(source: BatchArray, axes: Shape, batch_first: bool = True) -> Array:
+    def _padded_again(self, role: str, array: Array, lengths: Ints, widths: Shape) -> Array:
+        """Rows of one of its arrays at other widths, where the samples move or their padding depends on them."""
+        source, axes = self._arrays()[role]
+        fill, mode = (self.fill, self.mode) if role == "values" else (0, "constant")
+        is_turned = role == "values" and not self.batch_first
+        array = source.compute.move_axis(array, 1, 0) if is_turned else array
+        array = pad_again(source, array, lengths, axes, widths, self.spec.side, fill, mode)
+        return source.compute.move_axis(array, 0, 1) if is_turned else array
+
+    def take(self, rows: Sequence[int], trim: bool) -> Taken:
+        narrowed, taken = self.narrowed(rows) if trim else None, {}
+        for role, (source, axes) in self._arrays().items():
+            batch_first = self.batch_first or role != "values"
             array = source.select(rows, 0 if batch_first else 1)
             if narrowed is not None:
                 count, widths = narrowed
                 window = self._windows(widths, axes)[0] if axes else []
+                if axes and self.spec.side == "center":
+                    lengths, window = self.required_lengths()[list(rows)], []
+                    array = self._padded_again(role, array, lengths, tuple(widths.tolist()))
                 index = (ALL, *map(slice, count), *window) if batch_first else tuple(window)
                 array = source.compute.compact(source.compute.slice(array, index))
-            return source.deliver(array)
+            taken[role] = source.deliver(array)
+        return taken.pop("values"), taken
 
-        axes = {"mask": tuple(range(len(self.axes))), "lengths": ()}
-        extras = {role: cut(source, axes[role]) for role, source in self.extras.items()}
-        return cut(self.values, self.axes, self.batch_first), extras
+    def join(self, views: Sequence[PaddedView]) -> Taken:
+        led = np.max([view.led_widths for view in views], axis=0)
+        starts = [(led - view.led_widths) * self.spec.left for view in views]
+        widths = tuple(
+            np.max([start + view.widths for start, view in zip(starts, views, strict=True)], axis=0).tolist()
+        )
+        joined = {}
+        for role, (_, axes) in self._arrays().items():
+            blocks, corners = Blocks([view._arrays()[role][0] for view in views]), starts  # noqa: SLF001
+            batch_axis = int(role == "values" and not self.batch_first)
+            places = [axis + len(self.lead) - batch_axis for axis in axes]
+            if axes and (self.spec.side == "center" or (role == "values" and self.mode != "constant")):
+                purpose = "padding it again needs its samples' lengths"
+                blocks.arrays = [
+                    view._padded_again(role, array, view.required_lengths(purpose), widths)  # noqa: SLF001
+                    for view, array in zip(views, blocks.arrays, strict=True)
+                ]
+                corners = [start * 0 for start in starts]
+            sizes = dict(zip(places, widths, strict=False))
+            if self.nested:
+                sizes[1] = max(view.lead[1] for view in views)
+            firsts = [dict(zip(places, corner.tolist(), strict=False)) for corner in corners]
+            joined[role] = blocks.concat_padded(batch_axis, sizes, firsts, self.fill if role == "values" else 0)
+        return joined.pop("values"), joined
 
     def carried_mask(self, value: Any) -> FieldView:
-        return PaddedView(value, {}, self.spec._replace(axes=tuple(range(len(self.axes)))), True, self.nested, self)
+        return PaddedView(value, {}, PadSpec(tuple(range(len(self.axes)))), 0, True, self.nested, self)
 
-    def follower(self, value: Any) -> FieldView:
-        return PaddedView(value, {}, self.spec._replace(axes=self.axes), self.batch_first, self.nested, self)
-
-
-def last_true(used: Array) -> Ints:
-    """How far along the last axis the last True lies."""
-    return (used * np.arange(1, used.shape[-1] + 1)).max(axis=-1, initial=0)
+    def follower(self, value: Any, like: Like | None) -> FieldView:
+        spec, fill, lengths = PadSpec(axes_of(like, self.axes)), like.fill if like else 0, like and like.lengths
+        try:
+            batch_first = self.batch_first or spec.axes != (0,)
+            view = PaddedView(value, {}, spec, fill, batch_first, self.nested, self, lengths)
+        except CollateError as error:
+            if "Like" in str(error):
+                raise
+            raise CollateError(
+                f"{error}\nLike(field, axis=) names the axes of an output that follow its field."
+            ) from None
+        if view.overhang and like is None and view.inner != self.inner:  # then it is no generated text
+            raise view._unlike("not")
+        return view

@@ -27,7 +27,7 @@ def test_nvrtc_compiles_it(architecture):
 
 
 def test_the_table():
-    layout = Layout(np.array([[2], [0], [1]]), (0,), (2, 2), [0, 2], True, "int32", np.array(-1, "int32"))
+    layout = Layout(np.array([[2], [0], [1]]), (0,), (2, 2), [0, 2], "left", "int32", np.array(-1, "int32"))
     plan = kernel.plan(layout, layout.fill.tobytes(), [1024, 2048], [], True)
     assert (plan.name, plan.blocks, plan.mask) == ("pad8", 1, (3, 2))
     head, lengths, addresses, block = [-1, -1, 3, 1, 1, 0, 6, 12], [2, 0, 1], [1024, 0, 2048], [1, 2, 1, 2, 0, 1]

@@ -1,0 +1,11 @@
+"""Warnings that point at the user's line."""
+
+import sys
+import warnings
+
+
+def warn(message: str) -> None:
+    frame, level = sys._getframe(), 1  # noqa: SLF001  Python 3.12's skip_file_prefixes would do this.
+    while frame.f_back and frame.f_globals["__name__"].startswith("collatekit."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

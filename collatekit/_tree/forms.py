@@ -1,0 +1,136 @@
+"""Other libraries' containers. None of those libraries is imported: each is known by what its classes offer."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Callable, Sequence
+from enum import Enum
+from operator import methodcaller
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from .._backends import cache_by_type
+
+Fields = dict[Any, Any]
+
+
+class Form(NamedTuple):
+    """How the objects of some classes open into fields, and are built from them."""
+
+    open: Callable[[Any], Fields]
+    build: Callable[[type, Fields], Any]
+    takes_keys: bool = False  # whether rules may add fields to it, as to a mapping
+    has_fixed_names: bool = False  # whether its fields are attributes that its class lists
+    build_sample: Callable[[type, Fields], Any] | None = None  # where a sample is not built as a batch is
+
+
+class Hidden(Enum):
+    TREE = "the pytree's own data"  # the key of what a pytree holds beside its children
+
+    def __repr__(self) -> str:
+        return f"<{self.value}>"
+
+
+@cache_by_type
+def field_names(cls: Any) -> Sequence[str]:
+    if issubclass(cls, tuple):
+        return cls._fields
+    return [field.name for field in (dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else cls.__attrs_attrs__)]
+
+
+def open_attributes(record: Any) -> Fields:
+    return {name: getattr(record, name, None) for name in field_names(type(record))}
+
+
+def build_attributes(cls: Any, fields: Fields) -> Any:
+    """`__post_init__` and validators are written for one sample, and have run. A field that is lacking becomes None."""
+    if issubclass(cls, tuple):
+        return tuple.__new__(cls, map(fields.get, field_names(cls)))
+    record = object.__new__(cls)
+    for name in field_names(cls):
+        object.__setattr__(record, name, fields.get(name))
+    return record
+
+
+def _open_model(model: Any) -> Fields:
+    return vars(model) | model.model_extra if model.__pydantic_extra__ else vars(model)
+
+
+def _key_name(key: Any, place: int) -> Any:
+    """A step of a pytree's path, as a rule would name it."""
+    return getattr(key, "name", getattr(key, "key", place))
+
+
+def _open_jax_tree(record: Any) -> Fields:
+    found, tree = sys.modules["jax"].tree_util.tree_flatten_with_path(record, lambda node: node is not record)
+    fields = {_key_name(path[0], at): child for at, (path, child) in enumerate(found)}
+    return fields | {Hidden.TREE: (tree, tuple(fields))}
+
+
+def _build_jax_tree(cls: type, fields: Fields) -> Any:
+    tree, names = fields[Hidden.TREE]
+    return tree.unflatten([fields[name] for name in names])
+
+
+def _torch_trees() -> dict[type, Any]:
+    return getattr(sys.modules.get("torch.utils._pytree"), "SUPPORTED_NODES", {})
+
+
+def _open_torch_tree(record: Any) -> Fields:
+    node = _torch_trees()[type(record)]
+    if node.flatten_with_keys_fn is None:
+        found, context = node.flatten_fn(record)
+        fields = dict(enumerate(found))
+    else:
+        found, context = node.flatten_with_keys_fn(record)
+        fields = {_key_name(key, at): child for at, (key, child) in enumerate(found)}
+    return fields | {Hidden.TREE: (context, tuple(fields))}
+
+
+def _build_torch_tree(cls: type, fields: Fields) -> Any:
+    context, names = fields[Hidden.TREE]
+    return _torch_trees()[cls].unflatten_fn([fields[name] for name in names], context)
+
+
+ATTRIBUTES = Form(open_attributes, build_attributes, has_fixed_names=True)
+_MODEL = Form(_open_model, lambda cls, fields: cls.model_construct(**fields))  # type: ignore[attr-defined]
+_NAMESPACE = Form(vars, lambda cls, fields: cls(**fields))
+_JAX_TREE = Form(_open_jax_tree, _build_jax_tree)
+_TORCH_TREE = Form(_open_torch_tree, _build_torch_tree)
+_DICT_METHODS = Form(methodcaller("to_dict"), lambda cls, fields: cls.from_dict(fields), True)  # type: ignore[attr-defined]
+PYTREES = (_JAX_TREE, _TORCH_TREE)
+
+
+def form_of(cls: type) -> Form | None:
+    """How the class opens with no help from the user, if it does."""
+    if (
+        dataclasses.is_dataclass(cls)
+        or hasattr(cls, "__attrs_attrs__")
+        or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
+    ):
+        return ATTRIBUTES
+    if hasattr(cls, "model_construct"):
+        return _MODEL
+    if issubclass(cls, SimpleNamespace):
+        return _NAMESPACE
+    if _is_jax_tree(cls):
+        return _JAX_TREE
+    if cls in _torch_trees():
+        return _TORCH_TREE
+    is_frame = hasattr(cls, "iloc")  # whose to_dict gives a dict for each column
+    return _DICT_METHODS if hasattr(cls, "to_dict") and hasattr(cls, "from_dict") and not is_frame else None
+
+
+def _is_jax_tree(cls: type) -> bool:
+    return bool(sys.modules.get("jax")) and sys.modules["jax"].tree_util.is_tree_node(cls)
+
+
+def marked_static(record: Any) -> frozenset[str]:
+    """The fields of a dataclass that equinox, flax or JAX keeps out of its leaves."""
+    if not dataclasses.is_dataclass(record) or not _is_jax_tree(type(record)):
+        return frozenset()
+    fields = dataclasses.fields(record)
+    marked = {each.name for each in fields if each.metadata.get("static") or not each.metadata.get("pytree_node", True)}
+    names, leaves = {each.name for each in fields}, set(_open_jax_tree(record)) - {Hidden.TREE}
+    return frozenset(marked | (names - leaves if leaves <= names else set()))

@@ -1,0 +1,51 @@
+"""Letting collators open a class."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from .._base.errors import CollateError
+from .._base.options import is_iterable, is_key
+from .containers import registered_container
+from .forms import ATTRIBUTES, field_names, form_of
+from .kinds import kind_of
+from .registry import REGISTRY
+
+T = TypeVar("T")
+
+
+def register(
+    cls: type[T],
+    open: Callable[[T], dict[Any, Any]] | None = None,
+    build: Callable[[dict[Any, Any]], T] | None = None,
+    *,
+    static: Iterable[Any] = (),
+) -> type[T]:
+    """Make every collator open this class into its fields, and give batches of it. Subclasses are not affected.
+
+    It returns the class, and so also serves as a decorator.
+
+    Args:
+        cls: Without functions: a dataclass, an attrs or pydantic class, `SimpleNamespace`, a pytree of JAX or torch,
+            or a class with `to_dict` and `from_dict`.
+        open: Gives an object's fields as a dict.
+        build: Gives the object for such a dict, whose values may be a batch's.
+        static: The fields that must be equal in all samples, and that the batch holds once. Those that JAX, flax or
+            equinox mark as static need not be named.
+    """
+    if not isinstance(cls, type) or cls.__module__ == "builtins" or kind_of(cls) in ("array", "number"):
+        raise CollateError(f"expected a class of containers that is not built into Python, but found {cls!r}.")
+    if not (open is build is None or (callable(open) and callable(build))):
+        raise CollateError("open and build must both be functions, or both be left out.")
+    names = list(static) if is_iterable(static) and not isinstance(static, str | bytes) else None
+    if names is None or not all(map(is_key, names)):
+        raise CollateError(f"static must be a list of the names of fields, but is {static!r}.")
+    if open is None and form_of(cls) is ATTRIBUTES and (unknown := set(names).difference(field_names(cls))):
+        raise CollateError(f"static names {sorted(map(str, unknown))}, but the fields are {list(field_names(cls))}.")
+    REGISTRY.add(cls, open, build, names)
+    REGISTRY.hand_down(cls, open, build, names)
+    kind_of.cache_clear()  # type: ignore[attr-defined]
+    registered_container.clear()
+    REGISTRY.version += 1
+    return cls
