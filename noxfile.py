@@ -75,6 +75,13 @@ def tables(session):
 
 
 @nox.session(tags=["tests"])
+def containers(session):
+    """Other libraries' containers and graphs: with the compiled core and without."""
+    packages = ["attrs", "pydantic", "equinox", "flax", "tensordict", "monai", "torch_geometric"]
+    test(session, "numpy,torch,jax,types", *ARRAYS, *packages, paths=["tests/with_types"], ways=("1", "0"))
+
+
+@nox.session(tags=["tests"])
 def pipelines(session):
     """Conversions between libraries, real models and other loaders, and the whole manual."""
     packages = ["transformers", "accelerate", "datasets", "grain", "torchdata", "ray[data]", "pillow", *TABLES]
@@ -189,5 +196,5 @@ def docs(session):
 @nox.session
 def bench(session):
     """The benchmarks, on a quiet machine. Arguments go to `python -m bench`."""
-    session.install(TORCH, "jax", "transformers", "trl", "grain", "matplotlib", "-e", ".")
+    session.install(TORCH, "jax", "transformers", "trl", "grain", "torch_geometric", "matplotlib", "-e", ".")
     session.run("python", "-m", "bench", *session.posargs)

@@ -117,7 +117,7 @@ class Call:
 
     def widths(self):
         width = self.rng.choice([{}, {}, {"length": 4}, {"max_length": 3}, {"multiple_of": 4}, {"buckets": (2, 6)}])
-        return width | self.some(0.5, side=["left"], truncate=["left", "right"])
+        return width | self.some(0.5, side=["left", "left", "center"], truncate=["left", "right"])
 
     def field(self, key):
         """Some fields that belong together, each with its kind and its rule's name and options."""
@@ -135,6 +135,7 @@ class Call:
         elif form == "Pad":
             shape, axis = rng.choice([((None,), 0)] * 3 + [((None, 2), 0), ((2, None), -1), ((None, 2, None), (0, 2))])
             extras = self.some(0.4, mask=[True], lengths=[True]) | self.some(0.08, batch_first=[False], nested=[True])
+            extras |= self.some(0.15, mode=["edge", "wrap", "reflect"])
             extras |= self.some(mask_dtype=["int64", "float16"]) if "mask" in extras else {}
             fields = {
                 key: (self.kind([shape], absent=absent), (form, common | extras | self.widths() | {"axis": axis}))
@@ -148,7 +149,10 @@ class Call:
             fields = {key: (self.kind([shape], absent=absent), (form, common | extras | width | {"axis": axis}))}
             mask = self.kind([(None,)], ["bool"], top=1)
             indices = self.kind([(2, None)], ["int64", "int32", "uint8"], top=-1)
-            follower = (indices, (form, width | {"index_into": key, "axis": 1, "offsets": True}))
+            options = rng.choice(
+                [width | {"index_into": key, "offsets": True}, {"like": key}, {"like": key, "index_into": key}]
+            )
+            follower = (indices, (form, options | {"axis": 1}))
         if rng.random() < 0.2:
             fields[f"{key}_mask"] = (mask, None)
         if follower and rng.random() < 0.3:

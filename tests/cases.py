@@ -164,15 +164,22 @@ class Case:
         axes = tuple(sorted(rng.sample(range(len(shape)), rng.randint(1, min(2, len(shape))))))
         several = len(axes) > 1 or self.maybe(0.2)
         options = rng.choice([{}, {}, {"length": 4}, {"max_length": 3}, {"multiple_of": 4}, {"buckets": [2, 4]}])
-        options = {**options, "side": rng.choice(["left", "right"]), "truncate": rng.choice([None, "left", "right"])}
+        options = {
+            **options,
+            "side": rng.choice(["left", "right", "center"]),
+            "truncate": rng.choice([None, "left", "right"]),
+        }
         optional, absent = self.absences(named)
         grids, fill = self.ragged(axes, shape, rng.choice(DTYPES), absent), rng.randint(0, 1)
+        mode = rng.choice(["constant"] * 6 + ["edge", "wrap", "reflect"])
+        if any(not gone and not grid.shape[axis] for gone, grid in zip(absent, grids, strict=False) for axis in axes):
+            self.refused |= mode != "constant"
         expected = dict(options)
         try:
             oracle.pad(grids, fill, axes, **options)
         except oracle.Refused:
             self.refused, expected["truncate"] = True, "right"
-        padded, kept = oracle.pad(grids, fill, axes, **expected)
+        padded, kept = oracle.pad(grids, fill, axes, mode=mode, **expected)
         masks = [Grid.of([grid.shape[axis] for axis in axes], "bool", lambda at: True) for grid in grids]
         drawn = Drawn(None, self.without(self.arrays(grids[:count]), absent), None, kept[:count])
         carried = named and self.maybe(0.25)
@@ -204,13 +211,15 @@ class Case:
             mask=mask,
             lengths=with_lengths,
             optional=optional,
+            mode=mode,
             **options,
         )
 
         def follower(key):
-            others = [self.grid([grid.shape[axis] for axis in axes], "int32") for grid in grids]
-            padded, kept = oracle.pad(others, -100, range(len(axes)), **expected)
-            rule = ck.Pad(-100, like=key, axis=tuple(range(len(axes))))
+            own = axes * 2 if len(axes) == 1 and self.maybe(0.3) else axes  # pair features
+            others = [self.grid([grid.shape[axis] for axis in own], "int32") for grid in grids]
+            padded, kept = oracle.pad(others, -100, range(len(own)), **expected)
+            rule = ck.Pad(-100, like=key, axis=tuple(range(len(own))))
             return Drawn(rule, self.arrays(others[:count]), oracle.stack(padded), kept[:count])
 
         drawn.follower = follower if self.maybe(0.3) else None
@@ -239,7 +248,17 @@ class Case:
         values, back = self.without(self.arrays(grids[: self.count]), absent), grids[: self.count]
         if not named:
             return Drawn(rule, values, ck.Ragged(batch, offsets), back)
-        return Drawn(rule, values, batch, back, {role: extras[role] for role in asked})
+
+        def follower(key):
+            others = [self.grid([2, length], "int32") for length in lengths]
+            joined = oracle.grow(oracle.concat(others, 1), 1, size, -1)
+            return Drawn(
+                ck.Concat(1, like=key, fill=-1), self.arrays(others[: self.count]), joined, others[: self.count]
+            )
+
+        drawn = Drawn(rule, values, batch, back, {role: extras[role] for role in asked})
+        drawn.follower = follower if self.maybe(0.3) else None
+        return drawn
 
 
 def fields_of(tree):
@@ -271,7 +290,7 @@ def arrays_in(tree):
 
 
 def check(case):
-    """The batch, its samples, and the samples of its parts."""
+    """The batch, its samples, the samples of its parts, and the parts joined again."""
     lib, rng, collator = case.lib, case.rng, case.collator
     try:
         batch = collator(case.samples)
@@ -291,3 +310,18 @@ def check(case):
     order = [row for row in rows if row < case.count] if "groups" in how else range(case.count)
     found = [sample for part in parts for sample in collator.unbatch(part)]
     assert_matches(lib, found, [case.back[row] for row in order])
+    for _ in range(2):
+        assert_matches(lib, collator.join(parts, groups=how.get("groups")), case.batch)
+    check_take(case, batch)
+
+
+def check_take(case, batch):
+    lib, rng, collator = case.lib, case.rng, case.collator
+    for _ in range(2):
+        rows = rng.choices(range(case.total), k=rng.randint(0, 3))
+        try:
+            taken = collator.take(batch, rows, trim=rng.random() < 0.3)
+        except ck.CollateError as error:  # repeats may outgrow a joined field's limit
+            assert len(set(rows)) < len(rows) and "the rows need" in str(error)
+            continue
+        assert_matches(lib, collator.unbatch(taken), [case.back[row] for row in rows if row < case.count])

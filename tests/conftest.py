@@ -12,7 +12,7 @@ from collatekit._tables.whole import Records, Whole
 from tests.examples import EXAMPLES
 from tests.libraries import ROUTES, Library, library_of
 
-GROUPS = ("models", "pipelines", "tables")
+GROUPS = ("models", "pipelines", "tables", "types")
 
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -7,7 +7,16 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 EXAMPLES = {
     "numpy": ["quickstart"],
-    "torch": ["translation_rnn", "mixup", "detection", "torch_loader"],
+    "torch": [
+        "translation_rnn",
+        "mixup",
+        "detection",
+        "torch_loader",
+        "reinforcement",
+        "speech_ctc",
+        "molecules",
+        "evaluation",
+    ],
     "jax": ["jax_training", "jax_hosts"],
     "models": ["finetune", "hf_trainer"],
     "pipelines": ["hf_datasets", "grain_loader", "ray_data", "table_loader", "pack_corpus", "pack_corpus_ray"],

@@ -59,20 +59,35 @@ def cut(grid, axis, size, end):
     return Grid.of(put(grid.shape, axis, size), grid.dtype, lambda at: grid.cells[put(at, axis, at[axis] + start)])
 
 
-def grow(grid, axis, size, fill, side="right"):
-    start = size - grid.shape[axis] if side == "left" else 0
-    shape = put(grid.shape, axis, size)
-    return Grid.of(shape, grid.dtype, lambda at: grid.cells.get(put(at, axis, at[axis] - start), fill))
+def source(place, length, mode):
+    """The place in a sample whose value a place outside it repeats."""
+    while mode != "constant" and not 0 <= place < length:
+        if mode == "edge" or length == 1:
+            place = 0 if place < 0 else length - 1
+        elif mode == "wrap":
+            place += length if place < 0 else -length
+        else:
+            place = -place if place < 0 else 2 * (length - 1) - place
+    return place
 
 
-def pad(grids, fill, axes, side="right", truncate=None, **options):
+def grow(grid, axis, size, fill, side="right", mode="constant"):
+    length = grid.shape[axis]
+    start = {"right": 0, "left": size - length, "center": (size - length) // 2}[side]
+    shape, mode = put(grid.shape, axis, size), mode if length else "constant"
+    return Grid.of(
+        shape, grid.dtype, lambda at: grid.cells.get(put(at, axis, source(at[axis] - start, length, mode)), fill)
+    )
+
+
+def pad(grids, fill, axes, side="right", truncate=None, mode="constant", **options):
     """The padded samples, and the samples as truncation left them."""
     widths = {axis: width(max(grid.shape[axis] for grid in grids), **options) for axis in axes}
     for axis, size in widths.items():
         grids = [cut(grid, axis, size, truncate) for grid in grids]
     padded = grids
     for axis, size in widths.items():
-        padded = [grow(grid, axis, size, fill, side) for grid in padded]
+        padded = [grow(grid, axis, size, fill, side, mode) for grid in padded]
     return padded, grids
 
 

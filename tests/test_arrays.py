@@ -188,3 +188,8 @@ def test_a_ragged_is_checked_and_copied(lib, no_rows):
             ck.pad(ck.Ragged(values, offsets))
     with pytest.raises(ck.CollateError, match="sample 1: length 3"):
         ck.pad(ck.Ragged(values, [0, 1, 4]), max_length=2)
+    with pytest.raises(ck.CollateError, match="fits another axis"):
+        ck.pad(ck.concat(lib.each(np.ones((4, 1)), np.ones((4, 2))), axis=1))
+    for call in (ck.stack, ck.concat, ck.collate, lambda joined: ck.CausalLM(0).from_columns({"input_ids": joined})):
+        with pytest.raises(ck.CollateError, match="found a Ragged"):
+            call(ck.Ragged(values, lib([0, 1, 2, 4])))

@@ -1,7 +1,8 @@
-"""The seven laws."""
+"""The laws."""
 
 import copy
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -68,6 +69,17 @@ def test_no_integer_changes_in_silence(lib, number, dtype, way):
 @given(randoms)
 def test_reversible(lib, rng):
     check(accepted(rng, lib))
+
+
+@given(randoms)
+def test_joining_batches_is_collating_all_their_samples(lib, rng):
+    case = accepted(rng, lib)
+    samples = [sample for sample in case.samples if sample is not None]
+    assume(case.rows is None and "optional=True" not in repr(case.collator))
+    ends = sorted({0, len(samples), *rng.choices(range(len(samples)), k=2)})
+    batches = [case.collator(samples[start:stop]) for start, stop in itertools.pairwise(ends)]
+    for _ in range(2):
+        assert_matches(lib, case.collator.join(batches), case.batch)
 
 
 @given(rows, st.integers(0, 2), st.sampled_from(["left", "right"]))

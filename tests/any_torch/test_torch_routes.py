@@ -88,3 +88,16 @@ def test_columns_and_a_ragged_keep_gradients(lib):
         collator.from_columns({"x": values.detach()})
     (collator.from_columns({"x": values})["x"].sum() + ck.pad(ck.Ragged(values, [0, 0, 2])).values.sum()).backward()
     assert values.grad.tolist() == [[2], [2], [1]]
+
+
+@pytest.mark.parametrize(
+    "rule", [ck.Pad(mask=True), ck.Pad(mask=True, side="center", mode="wrap"), ck.Concat(offsets=True, multiple_of=4)]
+)
+def test_take_join_and_move_keep_gradients(lib, rule):
+    collator, rows = ck.Collator({"x": rule}), [lib([1.0] * size).requires_grad_() for size in (1, 3, 2)]
+    plain = collator([{"x": row.detach()} for row in rows])
+    collator.join([collator.take(plain, [0])] * 2)  # what is compiled for these must step aside
+    joined = collator.join([collator([{"x": row}]) for row in rows], groups=[[2], [0], [1]])
+    taken = ck.move(collator.take(joined, [2, 0, 0], trim=True), float_dtype="float32")
+    sum(sample["x"].sum() for sample in collator.unbatch(taken)).backward()
+    assert [row.grad.tolist() for row in rows] == [[1], [2, 2, 2], [0, 0]]

@@ -162,6 +162,12 @@ def test_no_reference_leaks_over_a_million_calls(backends, request):
                     compiled.collate(samples)
             core.read(watched[-1:], 1 << 20, True, False), core.read([row, items], 99, True, False), core.view(row, row)
             core.rows(floats, [0, 2], [1, 0, 2], True), core.rows(floats, [0, 3], None, False), mask.mask_lengths(True)
+            mask.sizes(1), mask.joined_shape(True), mask.join(b"", False, np.empty((3, 2), int), None)
+            (
+                mask.cut(None, None, True),
+                mask.cut(np.array([[2], [4]]), None, False),
+                mask.cut(np.array([[7]]), None, False),
+            )
             core.blend(floats, row, 0.5, floats.copy(), None)
             if at % 100 == 0:
                 (

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import importlib
 import random
 
@@ -166,8 +167,20 @@ def spoiled(rng, batch):
     return batch | {key: changed[change]() if change in changed else value}
 
 
+def operations(collator, batches):
+    return [
+        [
+            outcome(collator.unbatch, batch),
+            outcome(collator.take, batch, [-1, 0, 0]),
+            outcome(collator.take, batch, slice(1, 3)),
+            outcome(collator.join, [batches[0], batch]),
+        ]
+        for batch in batches
+    ]
+
+
 @pytest.mark.filterwarnings("ignore")
-def test_drawn_calls_unbatch_alike(backends, monkeypatch, request):
+def test_drawn_calls_are_cut_and_joined_alike(backends, monkeypatch, request):
     """A collator that has read a batch like this one gives what Python alone does, also for a damaged batch."""
     for seed in range(2 * request.config.getoption("cases")):
         call, rng, batches = Call(seed, backends), random.Random(seed), []
@@ -177,7 +190,7 @@ def test_drawn_calls_unbatch_alike(backends, monkeypatch, request):
                 batch = collator(call.batch(None), **call.call_options)
                 batches += [batch, spoiled(rng, batch), spoiled(rng, batch)]
         if batches and hasattr(collator, "unbatch"):
-            found, expected = both_ways(monkeypatch, lambda c=collator, b=batches: [outcome(c.unbatch, it) for it in b])
+            found, expected = both_ways(monkeypatch, functools.partial(operations, collator, batches))
             assert found == expected, seed
 
 

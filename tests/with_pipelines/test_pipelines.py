@@ -168,3 +168,10 @@ def test_keep_gets_the_lists_of_a_datasets_tensor_column():
     dataset = datasets.Dataset.from_dict({"x": [[[1, 2]]]}, features)
     for table in (dataset, dataset.with_format("arrow")[:]):
         assert ck.Collator({"x": ck.Keep()}).from_columns(table) == {"x": [[[1, 2]]]}
+
+
+def test_a_whole_dataset_gives_what_its_rows_would():
+    dataset, collator = datasets.Dataset.from_dict({"x": [[1], [2, 3]], "y": [0, 1]}), ck.Collator({"x": ck.Pad()})
+    changed = dataset.with_transform(lambda columns: {"x": columns["x"], "z": columns["y"]})
+    for each in (dataset, changed, dataset.with_format("torch", columns=["x"]), dataset.to_iterable_dataset()):
+        assert snapshot(collator.from_columns(each)) == snapshot(collator(list(each)))

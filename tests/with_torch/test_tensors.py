@@ -91,3 +91,17 @@ def test_a_stored_batch_loads_with_its_class_allowed(tmp_path):
     torch.save(ck.pad([torch.ones(1)]), tmp_path / "batch")
     with torch.serialization.safe_globals([ck.Padded]):
         assert torch.load(tmp_path / "batch").lengths.tolist() == [1]
+
+
+def test_a_jagged_or_sparse_column():
+    jagged = torch.nested.nested_tensor([torch.tensor([1]), torch.tensor([2, 3])], layout=torch.jagged)
+    recipe = ck.CausalLM(0, rules={"sparse": ck.Drop()})
+    batch = recipe.from_columns({"input_ids": jagged, "sparse": torch.eye(2).to_sparse()})
+    assert batch["input_ids"].tolist() == [[1, 0], [2, 3]]
+
+
+def test_move_leaves_batch_sizes_on_the_cpu():
+    packed = ck.pack_time_major([torch.ones(2), torch.ones(1)])
+    for each in (packed, torch.nn.utils.rnn.PackedSequence(*packed)):
+        moved = ck.move({"words": each, "n": np.ones(2)}, device="meta")
+        assert moved["words"].data.is_meta and moved["n"].is_meta and moved["words"].batch_sizes.tolist() == [2, 1]
