@@ -52,6 +52,17 @@ def left_padding():
     return case("left padding", make, ck.Collator({"ids": ck.Pad(side="left", mask=True)}), by_hand)
 
 
+def reflected():
+    def by_hand(clips):
+        longest = max(map(len, clips))
+        return np.stack([np.pad(clip, (0, longest - len(clip)), "reflect") for clip in clips])
+
+    def make():
+        return [floats(size) for size in sizes(4000, 16000)]
+
+    return case("reflected clips", make, ck.Collator(ck.Pad(mode="reflect")), by_hand)
+
+
 def two_axes():
     def by_hand(images):
         height, width = (max(image.shape[axis] for image in images) for axis in (1, 2))
@@ -380,6 +391,16 @@ def pack():
 
 def cases():
     containers = (left_padding, two_axes, tuples, dataclass, named_tuples, nested_dicts)
-    options = (fixed_width, tokenizer_output, optional, multiple_choice, concat, graphs, one_call, pad_function)
+    options = (
+        reflected,
+        fixed_width,
+        tokenizer_output,
+        optional,
+        multiple_choice,
+        concat,
+        graphs,
+        one_call,
+        pad_function,
+    )
     recipes = (instructions, seq2seq, preference, masked_lm, mixup, few_mixups, pack)
     return [make() for make in (*containers, *options, *recipes)]
