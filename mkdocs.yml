@@ -6,6 +6,8 @@ nav:
   - index.md
   - choosing.md
   - rules.md
+  - operations.md
+  - types.md
   - recipes.md
   - packing.md
   - tables.md
