@@ -40,6 +40,15 @@ def test_a_mode_refuses_an_empty_sample_and_fills_an_absent_one(lib):
             ck.pad([lib([1], "int32"), empty], mode="edge")
 
 
+@pytest.mark.parametrize("options", [{"mode": "edge"}, {"side": "center"}])
+def test_a_carried_mask_does_not_tell_where_to_pad_again(options):
+    samples = [{"x": [1, 2, 3], "x_mask": [1, 0, 0]}]
+    with pytest.raises(ck.CollateError, match="Add lengths=True"):
+        ck.collate(samples, {"x": ck.Pad(mask=True, **options)})
+    collator = ck.Collator({"x": ck.Pad(mask=True, lengths=True, **options)})
+    assert collator.join([collator(samples)])["x"].tolist() == [[1, 2, 3]]
+
+
 def test_a_field_like_a_joined_one_must_have_its_lengths():
     collator = ck.Collator({"x": ck.Concat(multiple_of=4), "y": ck.Concat(like="x", fill=-1, optional=True)})
     for _ in range(3):
@@ -141,3 +150,6 @@ def test_cutmix_on_tuples_and_masks_that_do_not_fit(lib):
     for masks, message in ([1], "the input's box lies in"), ([7], "must name fields"), ([0], "must name fields"):
         with pytest.raises(ck.CollateError, match=message):
             ck.CutMix(1, keys=(0, 1), masks=masks)(samples)
+    sides = ck.Collator((ck.Pad(axis=1, mask=True), None, ck.Pad(side="left")))
+    with pytest.raises(ck.CollateError, match="another side"):
+        ck.CutMix(1, masks=[2], collator=sides)(samples)

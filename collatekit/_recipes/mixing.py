@@ -86,7 +86,7 @@ class _Mix(Random):
         try:
             padded = isinstance(fields[key], Padded)
             source = BatchArray(fields[key].values if padded else fields[key])
-            extents = Extents(self.collator, batch, key, keys[1], source.shape)
+            extents = Extents(self.collator, batch, key, keys[1], source.shape, masks)
             order = np.arange(extents.row_count)
             order[extents.live] = rng.permutation(extents.live)
             mixed, kept, taken = self._mixed(source, order, extents, float(rng.beta(self.alpha, self.alpha)), rng)

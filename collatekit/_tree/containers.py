@@ -11,8 +11,8 @@ from .._backends.registry import plain_type
 from .._base.errors import MAX_DEPTH, TOO_DEEP, Attribute, CollateError
 from .._base.memo import Memo
 from .._native.patterns import BY_ATTRIBUTE, BY_KEY, BY_POSITION
-from .forms import ATTRIBUTES, PYTREES, Form, Hidden, form_of, marked_static, open_attributes
-from .kinds import RECORDS, is_array, kind_of
+from .forms import ATTRIBUTES, WITH_OWN_DATA, Form, Hidden, form_of, marked_static, open_attributes
+from .kinds import RECORDS, is_array, is_built_in, kind_of
 from .registry import REGISTRY
 from .tensordicts import TENSORDICT, build_with, is_tensordict
 
@@ -128,7 +128,7 @@ def _registered(record: Any) -> Container:
 
 
 def _with_form(cls: type, form: Form, static: frozenset[Any]) -> Container:
-    return Container(cls, None, form, static | {Hidden.TREE} if form in PYTREES else static)
+    return Container(cls, None, form, static | {Hidden.DATA} if form in WITH_OWN_DATA else static)
 
 
 def willing_container(value: Any) -> Container | None:
@@ -136,7 +136,7 @@ def willing_container(value: Any) -> Container | None:
     kind = kind_of(type(value))
     if kind != "object":
         return container_of(value) if kind in RECORDS else None
-    form = None if type(value).__module__ == "builtins" else form_of(type(value))
+    form = None if is_built_in(type(value)) else form_of(type(value))
     return None if form is None else _with_form(type(value), form, frozenset())
 
 

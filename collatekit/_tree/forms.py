@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from .._backends import cache_by_type
+from .._base.errors import CollateError
 
 Fields = dict[Any, Any]
 
@@ -26,7 +27,7 @@ class Form(NamedTuple):
 
 
 class Hidden(Enum):
-    TREE = "the pytree's own data"  # the key of what a pytree holds beside its children
+    DATA = "its own data"  # the key of what an object holds beside its fields: a pytree's, or private attributes
 
     def __repr__(self) -> str:
         return f"<{self.value}>"
@@ -47,6 +48,10 @@ def build_attributes(cls: Any, fields: Fields) -> Any:
     """`__post_init__` and validators are written for one sample, and have run. A field that is lacking becomes None."""
     if issubclass(cls, tuple):
         return tuple.__new__(cls, map(fields.get, field_names(cls)))
+    if getattr(cls, "_is_tensorclass", False):
+        raise CollateError(
+            f"{cls.__name__} is a tensorclass, which cannot hold every batch.\nPass its to_tensordict()."
+        )
     record = object.__new__(cls)
     for name in field_names(cls):
         object.__setattr__(record, name, fields.get(name))
@@ -57,6 +62,16 @@ def _open_model(model: Any) -> Fields:
     return vars(model) | model.model_extra if model.__pydantic_extra__ else vars(model)
 
 
+def _open_private_model(model: Any) -> Fields:
+    return _open_model(model) | {Hidden.DATA: model.__pydantic_private__}
+
+
+def _build_private_model(cls: Any, fields: Fields) -> Any:
+    model = cls.model_construct(**{key: value for key, value in fields.items() if key is not Hidden.DATA})
+    model.__pydantic_private__.update(fields[Hidden.DATA])
+    return model
+
+
 def _key_name(key: Any, place: int) -> Any:
     """A step of a pytree's path, as a rule would name it."""
     return getattr(key, "name", getattr(key, "key", place))
@@ -65,11 +80,11 @@ def _key_name(key: Any, place: int) -> Any:
 def _open_jax_tree(record: Any) -> Fields:
     found, tree = sys.modules["jax"].tree_util.tree_flatten_with_path(record, lambda node: node is not record)
     fields = {_key_name(path[0], at): child for at, (path, child) in enumerate(found)}
-    return fields | {Hidden.TREE: (tree, tuple(fields))}
+    return fields | {Hidden.DATA: (tree, tuple(fields))}
 
 
 def _build_jax_tree(cls: type, fields: Fields) -> Any:
-    tree, names = fields[Hidden.TREE]
+    tree, names = fields[Hidden.DATA]
     return tree.unflatten([fields[name] for name in names])
 
 
@@ -85,21 +100,22 @@ def _open_torch_tree(record: Any) -> Fields:
     else:
         found, context = node.flatten_with_keys_fn(record)
         fields = {_key_name(key, at): child for at, (key, child) in enumerate(found)}
-    return fields | {Hidden.TREE: (context, tuple(fields))}
+    return fields | {Hidden.DATA: (context, tuple(fields))}
 
 
 def _build_torch_tree(cls: type, fields: Fields) -> Any:
-    context, names = fields[Hidden.TREE]
+    context, names = fields[Hidden.DATA]
     return _torch_trees()[cls].unflatten_fn([fields[name] for name in names], context)
 
 
 ATTRIBUTES = Form(open_attributes, build_attributes, has_fixed_names=True)
 _MODEL = Form(_open_model, lambda cls, fields: cls.model_construct(**fields))  # type: ignore[attr-defined]
+_PRIVATE_MODEL = Form(_open_private_model, _build_private_model)
 _NAMESPACE = Form(vars, lambda cls, fields: cls(**fields))
 _JAX_TREE = Form(_open_jax_tree, _build_jax_tree)
 _TORCH_TREE = Form(_open_torch_tree, _build_torch_tree)
 _DICT_METHODS = Form(methodcaller("to_dict"), lambda cls, fields: cls.from_dict(fields), True)  # type: ignore[attr-defined]
-PYTREES = (_JAX_TREE, _TORCH_TREE)
+WITH_OWN_DATA = (_JAX_TREE, _TORCH_TREE, _PRIVATE_MODEL)
 
 
 def form_of(cls: type) -> Form | None:
@@ -111,7 +127,7 @@ def form_of(cls: type) -> Form | None:
     ):
         return ATTRIBUTES
     if hasattr(cls, "model_construct"):
-        return _MODEL
+        return _PRIVATE_MODEL if getattr(cls, "__private_attributes__", None) else _MODEL
     if issubclass(cls, SimpleNamespace):
         return _NAMESPACE
     if _is_jax_tree(cls):
@@ -132,5 +148,5 @@ def marked_static(record: Any) -> frozenset[str]:
         return frozenset()
     fields = dataclasses.fields(record)
     marked = {each.name for each in fields if each.metadata.get("static") or not each.metadata.get("pytree_node", True)}
-    names, leaves = {each.name for each in fields}, set(_open_jax_tree(record)) - {Hidden.TREE}
+    names, leaves = {each.name for each in fields}, set(_open_jax_tree(record)) - {Hidden.DATA}
     return frozenset(marked | (names - leaves if leaves <= names else set()))

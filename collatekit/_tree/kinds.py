@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import dataclasses
 from collections import deque
 from collections.abc import Mapping
@@ -47,6 +48,10 @@ def refusal_of(cls: type) -> str | None:
     """What a value of this type is, if collating it as an array would lose part of it."""
     bases = [base for base in cls.__mro__ if not base.__module__.startswith("polars")]  # its Series has no index
     return next((_REFUSED[base.__name__] for base in bases if base.__name__ in _REFUSED), None)
+
+
+def is_built_in(cls: type) -> bool:
+    return cls is type(None) or getattr(builtins, cls.__name__, None) is cls
 
 
 def is_array(value: Any) -> bool:

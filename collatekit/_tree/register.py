@@ -9,7 +9,7 @@ from .._base.errors import CollateError
 from .._base.options import is_iterable, is_key
 from .containers import registered_container
 from .forms import ATTRIBUTES, field_names, form_of
-from .kinds import kind_of
+from .kinds import is_built_in, kind_of
 from .registry import REGISTRY
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ def register(
         static: The fields that must be equal in all samples, and that the batch holds once. Those that JAX, flax or
             equinox mark as static need not be named.
     """
-    if not isinstance(cls, type) or cls.__module__ == "builtins" or kind_of(cls) in ("array", "number"):
+    if not isinstance(cls, type) or is_built_in(cls) or kind_of(cls) in ("array", "number"):
         raise CollateError(f"expected a class of containers that is not built into Python, but found {cls!r}.")
     if not (open is build is None or (callable(open) and callable(build))):
         raise CollateError("open and build must both be functions, or both be left out.")

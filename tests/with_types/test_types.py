@@ -12,7 +12,7 @@ import pydantic
 import pytest
 import torch
 from monai.data import MetaTensor, decollate_batch, list_data_collate
-from tensordict import TensorDict
+from tensordict import TensorDict, tensorclass
 from torch.utils import _pytree
 
 import collatekit as ck
@@ -79,6 +79,24 @@ def test_a_pytrees_own_data_must_agree(make):
     assert ck.collate([cls(1, 2, "cm")] * 2, {}).unit == "cm"
     with pytest.raises(ck.CollateError, match=r"sample 1, .*static"):
         ck.collate([cls(1, 2), cls(1, 2, "cm")], {})
+
+
+def test_private_attributes_are_static_and_tensorclasses_refused():
+    class Private(pydantic.BaseModel):
+        x: int
+        _source: int = 5
+
+    @tensorclass
+    class Tensors:
+        x: torch.Tensor
+
+    samples = [Private(x=1), Private(x=2)]
+    samples[0]._source = 1
+    assert ck.unbatch(ck.collate(samples[:1], {}), {})[0]._source == 1
+    with pytest.raises(ck.CollateError, match="static"):
+        ck.collate(samples, {})
+    with pytest.raises(ck.CollateError, match="to_tensordict"):
+        ck.collate([Tensors(x=torch.ones(1))])
 
 
 def equinox_class():
