@@ -8,6 +8,7 @@ from ._base.errors import CollateError
 from ._base.public import publish as _publish
 from ._batches.moving import move
 from ._collator.collator import Collator, collate, split, unbatch
+from ._inspect.check import check
 from ._inspect.describe import describe
 from ._inspect.suggest import suggest
 from ._planning.bins import plan_packs
@@ -19,7 +20,7 @@ from ._recipes.mixing import CutMix, MixUp
 from ._recipes.pack import Pack
 from ._recipes.preference import Preference
 from ._recipes.seq2seq import Seq2Seq
-from ._rules import Concat, Custom, Drop, Keep, Pad, Stack
+from ._rules import Concat, Custom, Drop, Keep, Media, Pad, Stack
 from ._tree.register import register
 from ._views.like import Like
 
@@ -36,6 +37,7 @@ __all__ = [
     "Keep",
     "Like",
     "MaskedLM",
+    "Media",
     "MixUp",
     "Pack",
     "Pad",
@@ -46,6 +48,7 @@ __all__ = [
     "Stack",
     "TimeMajor",
     "TokenBatchSampler",
+    "check",
     "collate",
     "concat",
     "describe",

@@ -89,6 +89,10 @@ DICTS = [{"input_ids": row, "labels": row, "n": 1} for row in ROWS]
 PAIRS = [dict.fromkeys(["prompt_ids", "chosen_ids", "rejected_ids"], row) for row in ROWS]
 IMAGES = [(np.ones((2, 2)), 0), (np.ones((2, 2)), 1)]
 RULES = {"input_ids": ck.Pad(mask=True), "labels": ck.Concat(offsets=True)}
+IMAGE = {"image": ck.Media(4)}
+SEEING = {"input_ids": [4, 1], "image": [[1.0]], "position_ids": [[0, 1]] * 3, "assistant_masks": [0, 1]}
+STORED = {"input_ids": [1, 2, 3], "seq_lengths": [2, 1], "position_ids": [0, 1, 0], "attention_mask": [1, 1, 1]}
+STORED |= {"segment_ids": [1, 1, 2], "sample_index": [0, 0, 1], "n": 1}
 BATCH = ck.collate(DICTS, RULES)
 
 
@@ -160,6 +164,13 @@ CALLS = {
     "Pad": ({"mask": True}, use_rule),
     "Concat": ({"offsets": True}, use_rule),
     "Custom": ({"collate": tuple, "unbatch": list}, None),
+    "Media": (
+        {},
+        lambda rule: use(
+            ck.CausalLM(0, pack=4, rules={"labels": ck.Drop(), "n": rule}), [{"input_ids": [1, 3], "n": [1]}] * 2
+        ),
+    ),
+    "check": ({"collator": ck.Collator(RULES), "model": lambda batch: {"out": batch["n"]}, "samples": DICTS}, None),
     "Like": ({"field": "input_ids"}, use_like),
     "move": ({"batch": BATCH, "float_dtype": "float16"}, None),
     "plan_splits": ({"lengths": [3, 1], "parts": 2}, None),
@@ -179,12 +190,19 @@ CALLS = {
     "TokenBatchSampler": ({"lengths": [3, 1], "max_tokens": 4}, use_sampler),
 }
 VARIANTS = {
-    "CausalLM": [{"flatten": True, "eos_id": 2}, {"pack": 8}, {"side": "left", "position_ids": True}],
+    "CausalLM": [
+        {"flatten": True, "eos_id": 2},
+        {"flatten": True, "align": 2, "multiple_of": 4},
+        {"pack": 8},
+        {"pack": 2, "strategy": "wrap", "align": 2, "cu_seq_lens": True},
+        {"side": "left", "position_ids": True},
+    ],
     "plan_splits": [{"parts": None, "max_tokens": 3}, {"parts": None, "max_tokens": 4, "even": True}],
     "Pad": [{"mode": "wrap", "side": "center"}],
     "CutMix": [{"masks": (1,)}],
     "plan_packs": [{"strategy": "sequential"}, {"strategy": "first_fit"}],
-    "Pack": [{"strategy": "sequential", "overflow": "split", "rows": None}],
+    "Pack": [{"strategy": "sequential", "overflow": "split", "rows": None}, {"strategy": "wrap", "align": 2}],
+    "Seq2Seq": [{"source": "n", "rules": {"input_ids": ck.Pad()}}],
 }
 NO_CHECKS = {"CollateError", "Padded", "Ragged", "TimeMajor", "release_memory"}  # they only hold their arguments
 
@@ -258,6 +276,11 @@ def wrong_data(backends):
         (ck.CausalLM(0, pack=4), DICTS),
         (ck.Seq2Seq(0, decoder_start_id=1), DICTS),
         (ck.Preference(0), PAIRS),
+        (ck.Preference(0, rules=IMAGE, max_length=2, truncate="left"), [PAIRS[1] | {"image": [1.0]}] * 2),
+        (ck.CausalLM(0, flatten=True, align=2), [STORED] * 2),
+        (ck.CausalLM(0, pack=4, cu_seq_lens=True), [STORED] * 2),
+        (ck.CausalLM(0, pack=4, rules=IMAGE), [SEEING] * 2),
+        (ck.CausalLM(0, rules=IMAGE), [SEEING] * 2),
         (ck.Pack(4, rows=2, overflow="split"), [{"input_ids": row, "n": 1} for row in ROWS]),
         (ck.MixUp(1, keys=("x", "y"), num_classes=2), [{"x": [1.0], "y": 1}] * 2),
     ]

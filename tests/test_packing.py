@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import collatekit as ck
 
 strategies = pytest.mark.parametrize("strategy", ["best_fit", "first_fit", "sequential"])
+packers = pytest.mark.parametrize("strategy", ["best_fit", "first_fit", "sequential", "wrap"])
 segments = st.sampled_from([None, 1, 2, 3])
 RULES = {"input_ids": ck.Pad(), "weights": ck.Pad(-1.0)}
 
@@ -120,6 +121,40 @@ def test_nothing_is_lost(lib, strategy, lengths, most, rows, parts):
     assert sorted(tokens) == list(range(1, sum(lengths) + 1))
 
 
+@packers
+@given(
+    st.lists(st.integers(1, 15), min_size=1, max_size=7),
+    st.sampled_from([None, 2, 3]),
+    st.randoms(use_true_random=True),
+)
+def test_wrapped_and_aligned_rows_come_back(lib, strategy, lengths, align, rng):
+    pack, step = ck.Pack(6, RULES, strategy=strategy, overflow="split", align=align), align or 1
+    batch = pack(documents(lengths, lib))
+    assert lib.plain(pack.unbatch(batch)) == documents(lengths)
+    ids, segment, position = (lib.host(batch[key]) for key in ("input_ids", "segment_ids", "positions"))
+    real = ids > 0
+    assert ((segment > 0) == real).all() and not (np.nonzero(real & (position == 0))[1] % step).any()
+    assert (segment == np.cumsum(real & (position == 0), axis=1) * real).all() and not position[~real].any()
+    if strategy == "wrap":
+        spans = [each["input_ids"] + [0] * (-len(each["input_ids"]) % step) for each in documents(lengths)]
+        flat = list(itertools.chain(*spans))
+        assert ids.ravel().tolist() == flat + [0] * (-len(flat) % 6)
+    shuffled = pack.take(batch, rng.sample(range(len(ids)), len(ids)))
+    assert lib.plain(pack.unbatch(shuffled)) == documents(lengths)
+
+
+def test_the_examples_of_wrap_and_align(lib):
+    wrapped = ck.Pack(4, strategy="wrap")(lib.each([1, 1, 1], [2, 2, 2]))
+    assert lib.plain([wrapped["input_ids"], wrapped["positions"]]) == [
+        [[1, 1, 1, 2], [2, 2, 0, 0]],
+        [[0, 1, 2, 0], [0, 1, 0, 0]],
+    ]
+    assert lib.plain(ck.Pack(8, align=4)(lib.each([1, 2, 3], [4]))["input_ids"]) == [[1, 2, 3, 0, 4, 0, 0, 0]]
+    for options, message in ({"strategy": "wrap", "max_segments": 2}, "no max_segments"), ({"align": 3}, "no multiple"):
+        with pytest.raises(ck.CollateError, match=message):
+            ck.Pack(4, **options)
+
+
 def test_an_optional_field_is_filled(lib):
     pack = ck.Pack(4, {"a": ck.Pad(), "b": ck.Pad(-1, optional=True)}, strategy="sequential", **lib.options)
     assert lib.plain(pack([{"a": [1, 2]}, {"a": [3], "b": [4]}])["b"]) == [[-1, -1, 4, -1]]
@@ -157,10 +192,11 @@ def test_bad_samples(bad, message):
     assert [batch["n"].tolist() for batch in stream] == [[0]]
 
 
-@strategies
-@given(st.lists(st.integers(1, 14), max_size=50), segments, st.integers(1, 3), st.integers(0, 12))
-def test_a_stream_loses_nothing_and_resumes(lib, strategy, lengths, most, rows, stop):
-    pack = ck.Pack(5, RULES, strategy=strategy, overflow="split", max_segments=most, rows=rows, **lib.options)
+@packers
+@given(st.lists(st.integers(1, 14), max_size=50), segments, st.integers(1, 3), st.integers(0, 12), st.booleans())
+def test_a_stream_loses_nothing_and_resumes(lib, strategy, lengths, most, rows, stop, aligned):
+    options = {"max_segments": None if strategy == "wrap" else most, "align": 5 if aligned else None} | lib.options
+    pack = ck.Pack(5, RULES, strategy=strategy, overflow="split", rows=rows, **options)
     batches = list(pack.stream(iter(documents(lengths))))
     found = [[] for _ in lengths]
     for batch in batches:
@@ -174,7 +210,7 @@ def test_a_stream_loses_nothing_and_resumes(lib, strategy, lengths, most, rows, 
     assert lib.plain([*taken, *second]) == lib.plain(batches)
 
 
-@strategies
+@packers
 def test_an_endless_stream_holds_little_and_starves_nobody(strategy):
     awkward = itertools.chain([[1] * 7], itertools.repeat([2] * 8), [])
     assert next(ck.Pack(8, rows=1, strategy=strategy).stream(awkward))["input_ids"][0, 0] == 1

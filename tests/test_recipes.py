@@ -151,7 +151,6 @@ def test_every_form_shows_the_model_the_same_documents(lib, rng):
         ({}, {"input_ids": None}, "sample 1.*missing or None"),
         ({}, {"weights": [1]}, r"rules=\{'weights': Pad\(like='input_ids'\)\}"),
         ({"eos_id": 2}, {"attention_mask": [1, 0]}, "sample 1.*padded already"),
-        ({"flatten": True}, {"attention_mask": [0, 1]}, "sample 1.*padded already"),
         ({"max_length": 2}, {"input_ids": [1, 2, 3]}, "sample 1.*truncate="),
         ({"max_length": 2, "flatten": True}, {"input_ids": [1, 2, 3]}, "sample 1.*truncate="),
         ({"pack": 2}, {"input_ids": [1, 2, 3]}, "sample 1.*truncate="),

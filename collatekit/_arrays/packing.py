@@ -11,7 +11,7 @@ import numpy as np
 from .._backends import Array
 from .._base.dtypes import info
 from .._base.errors import require_axes
-from .._base.offsets import Ints, offsets_of, runs
+from .._base.offsets import Ints, interleaved, offsets_of, round_up, runs
 from .._columns.column import Column
 from .arrangement import Arrangement, Output, Request
 from .sequences import lengths_of, pick, with_cells
@@ -34,15 +34,22 @@ class Packing(Arrangement):
     """Its roles are `values`, then any of `segment_ids`, `positions` and `sample_index`. It is given a `PackedLayout`.
 
     A sample that lacks the field gets the fill for each of its tokens. The marks are int32, but for the positions
-    if they are to be `like_values`.
+    if they are to be `like_values`. Padding follows each piece up to a multiple of `align`.
     """
 
     def __init__(
-        self, capacity: int, fill: Any, roles: Sequence[str], first_position: int = 0, like_values: bool = False
+        self,
+        capacity: int,
+        fill: Any,
+        roles: Sequence[str],
+        align: int = 1,
+        first_position: int = 0,
+        like_values: bool = False,
     ) -> None:
         super().__init__(roles)
         self.capacity = capacity
         self.fill = fill
+        self.align = align
         self.first_position = first_position
         self.like_values = like_values
 
@@ -54,7 +61,8 @@ class Packing(Arrangement):
             return None
         outputs = [Output("values", column.dtype, self.fill)]
         outputs += [Output(role, self._mark_dtype(role, column)) for role in self.roles[1:]]
-        return Request("packed", outputs, {0: Width(length=self.capacity)}, {"first_position": self.first_position})
+        options = {"first_position": self.first_position, "align": self.align}
+        return Request("packed", outputs, {0: Width(length=self.capacity)}, options)
 
     def write(self, column: Column, given: Any = None) -> list[Any]:
         if len(self.roles) > 1:
@@ -66,7 +74,7 @@ class Packing(Arrangement):
         shape = (given.row_count, self.capacity, *column.flat.shape[1:])
         require_axes(len(shape))
         column.field.spend(math.prod(shape) * info(column.dtype).itemsize, None)
-        block = _Runs(given, self.capacity)
+        block = _Runs(given, self.capacity, self.align)
         # Each token's index among the cells. Padding, and the tokens of a sample with none, point past them.
         total = int(lengths.sum())
         source = np.where(lengths[given.sample] > 0, offsets_of(lengths)[given.sample] + given.start, total)
@@ -89,22 +97,22 @@ class Packing(Arrangement):
         return arrays
 
 
-class _Runs:
-    """Packed rows as a series of runs: each row's pieces, then its padding."""
+def piece_places(layout: PackedLayout, align: int) -> tuple[Ints, Ints]:
+    """Each piece's row, and where it starts in that."""
+    before = offsets_of(round_up(layout.length, align))
+    starts = before[:-1] - np.repeat(before[offsets_of(layout.sizes)[:-1]], layout.sizes)
+    return np.repeat(np.arange(len(layout.sizes)), layout.sizes), starts
 
-    def __init__(self, layout: PackedLayout, capacity: int) -> None:
-        before, firsts = offsets_of(layout.length), offsets_of(layout.sizes)
-        self.places = before[:-1] - np.repeat(before[firsts[:-1]], layout.sizes)  # of each piece in its row
+
+class _Runs:
+    """Packed rows as a series of runs: each piece, and then any padding up to the next."""
+
+    def __init__(self, layout: PackedLayout, capacity: int, align: int) -> None:
+        rows, self.places = piece_places(layout, align)
         self._shape = (layout.row_count, capacity)
-        self._is_piece = np.ones(len(layout.length) + len(layout.sizes), bool)
-        self._is_piece[firsts[1:] + np.arange(len(layout.sizes))] = False
-        self._lengths = np.empty(len(self._is_piece), np.int64)
-        self._lengths[self._is_piece] = layout.length
-        self._lengths[~self._is_piece] = capacity - np.diff(before[firsts])
-        self._lengths[-1] += (layout.row_count - len(layout.sizes)) * capacity
+        spans = np.diff(rows * capacity + self.places, append=layout.row_count * capacity)
+        self._lengths = interleaved(layout.length, spans - layout.length)
 
     def spread(self, values: Ints, padding: int, dtype: str) -> Array:
         """Each piece's value on all its tokens."""
-        each = np.full(len(self._lengths), padding, dtype)
-        each[self._is_piece] = values
-        return np.repeat(each, self._lengths).reshape(self._shape)
+        return interleaved(values, padding).astype(dtype).repeat(self._lengths).reshape(self._shape)

@@ -17,6 +17,10 @@ def offsets_of(lengths: Ints) -> Ints:
     return offsets
 
 
+def round_up(lengths: Ints, step: int) -> Ints:
+    return lengths + -lengths % step
+
+
 def runs(starts: Any, lengths: Ints) -> Ints:
     """`start, start + 1, ...` for each run, joined. With a start of 0 these are positions."""
     offsets = offsets_of(lengths)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._base.errors import CollateError
+from .._base.errors import CollateError, located
 from .._base.offsets import Shape
 from .._rules import Rule
 from .._rules.protocol import BatchedField
@@ -25,28 +25,34 @@ Likes = Mapping[Any, Any]
 class _Tokens:
     """The per-token fields of a batch, and the `rest`. The first of `keys` is the one that `rule` wrote."""
 
-    def __init__(self, batch: Any, keys: Sequence[Any], rule: Rule, added: dict[str, Any], like: Likes) -> None:
+    def __init__(
+        self, batch: Any, keys: Sequence[Any], rule: Rule, added: dict[str, Any], like: Likes, fills: Mapping[Any, Any]
+    ) -> None:
         for key in (*added.values(), keys[0], *like):
             if not isinstance(batch, Mapping) or key not in batch:
                 raise CollateError("the batch lacks this field.\nPass the batch as it was made.", path=(key,))
         marks = {role: batch[key] for role, key in added.items()}
-        lead = rule.view(BatchedField(batch[keys[0]], marks, batch.__getitem__))
+        lead: Any = rule.view(BatchedField(batch[keys[0]], marks, batch.__getitem__))
         assert lead is not None
         self.lead: Any = lead
         members = {keys[0]: Member((keys[0],), self.lead, added)}
         self.leaves = list(members.values())
         for key in batch:
-            if key != keys[0] and (key in keys or (key in like and field_named(like[key]) in keys)):
-                members[key] = follow(self.lead, batch[key], like.get(key), (key,), self.leaves)
+            if key != keys[0] and key in keys:
+                with located((key,)):
+                    members[key] = Member((key,), self.lead.with_fill(batch[key], fills.get(key, 0)))
+                self.leaves.append(members[key])
+            elif key != keys[0] and key in like and field_named(like[key]) in keys:
+                members[key] = follow(self.lead, batch[key], like[key], (key,), self.leaves)
         self.view = RecordView(DICT, [*members, *added.values()], members)
         self.rest = {key: value for key, value in batch.items() if key not in self.view.keys}
         self.like = {key: leader for key, leader in like.items() if key not in members}
 
 
 def open_flattened(
-    batch: Any, keys: Sequence[Any], rule: Rule, rules: Mapping[Any, Any], like: Likes | None
+    batch: Any, keys: Sequence[Any], rule: Rule, rules: Mapping[Any, Any], like: Likes | None, fills: Mapping[Any, Any]
 ) -> BatchView:
-    tokens = _Tokens(batch, keys, rule, rule.added_keys(keys[0]), like or {})
+    tokens = _Tokens(batch, keys, rule, rule.added_keys(keys[0]), like or {}, fills)
     count = tokens.lead.count
     rest = open_batch(tokens.rest, Settings(rules), tokens.like, None, count)
     root = Member((), MergedView(batch, [tokens.view, rest.root.view]))
@@ -59,7 +65,7 @@ def open_packed(batch: Any, keys: Sequence[Any], rule: Rule, rules: Mapping[Any,
     by_row = _like_rows_alone(batch, keys, like) if isinstance(batch, Mapping) else {}
     others = {key: value for key, value in batch.items() if key not in by_row} if by_row else batch
     added = {role: key for role, key in rule.added_keys(keys[0]).items() if key not in keys}
-    tokens = _Tokens(others, keys, rule, added, {key: leader for key, leader in like.items() if key not in by_row})
+    tokens = _Tokens(others, keys, rule, added, {key: leader for key, leader in like.items() if key not in by_row}, {})
     segments: Segments = tokens.lead.segments
     row_count, length = segments.index.shape
     known = {*rules, *tokens.like, *_added_by(rules)}
@@ -105,7 +111,7 @@ def open_pairs(
         return open_batch(fields, Settings(rules), like).root.view
 
     root = Member((), PairedView(batch, both.root.view, once.root.view, pairs, reopen))
-    return replace(once, root=root, goes_by_structure=False, leaves=[*both.leaves, *once.leaves])
+    return replace(once, root=root, goes_by_structure=False, has_pairs=True, leaves=[*both.leaves, *once.leaves])
 
 
 def _added_by(rules: Mapping[Any, Any]) -> list[Any]:

@@ -25,6 +25,7 @@ class BatchView:
     row_mask_value: Any = None
     goes_by_structure: bool = False  # whether keys, types and numbers of axes were all that decided how it was opened
     segments: Segments | None = None  # if it is packed
+    has_pairs: bool = False
 
     def require_rows(self) -> int:
         """The `count` of a batch that can be cut."""

@@ -14,6 +14,7 @@ from .._rules.settings import Positions
 from .._tables.reading import table_kind
 from .._tables.whole import Records
 from .._tree import DICT, LIST, RECORDS, TUPLE, Container, is_array, kind_of, willing_container
+from .._tree.kinds import is_built_in
 from .._tree.tensordicts import is_tensordict
 from .classify import mismatch
 
@@ -37,7 +38,7 @@ def common_container(field: Field, rule: Any) -> Container:
             raise field.error(field.rows[0], f"found a {type(first).__name__} as one sample.\n{FOR_TABLES}")
         form = "tuple" if isinstance(rule, Positions) else "dict"
         fix = "Rules mirror the sample: a dict for a mapping, a tuple for a tuple, a lone rule for an array."
-        if kinds == {"object"} and type(first).__module__ != "builtins":
+        if kinds == {"object"} and not is_built_in(type(first)):
             fix += " register says how to open another class."
         raise field.error(field.rows[0], f"found {type(first).__name__}, but its rules are a {form}.\n{fix}")
     if alike:

@@ -104,7 +104,7 @@ def _leaves(value: Any, path: Path, real: dict[Path, Any]) -> Iterator[tuple[Pat
         is_object and not any(is_array(it) or isinstance(it, dict) for it in fields.values())
     ):
         for key, item in fields.items():
-            if key is not Hidden.TREE:
+            if key is not Hidden.DATA:
                 yield from _leaves(item, (*path, container.step(key)), real)
     else:
         yield path, value

@@ -79,6 +79,7 @@ class Writer:
         spare: bool = False,
         follows: bool = False,
         first_position: int = 0,
+        align: int = 1,
     ) -> None: ...
     def __call__(self, table: Table, rows: int, given: object, bytes_left: int, results: list[Any], /) -> int:
         """Append the arrays to `results`, and return the bytes that are then left, or -1 to decline.

@@ -77,8 +77,10 @@ static Status plan_packed(Series *series) {
                 *sizes = integers_in((PyObject *)arrays[3], used);
   series->width = call->writer->ragged[0].limit;
   series->samples = table->count;
+  int64_t align = call->writer->align;
   if (!samples || !starts || !lengths || !sizes || series->axis || used > call->rows) return DECLINED;
-  if (times(call->rows, series->width) == INT64_MAX || !(series->runs = PyMem_New(Run, pieces + used + 1)))
+  if (times(call->rows, series->width) == INT64_MAX ||
+      !(series->runs = PyMem_New(Run, pieces * (align > 1 ? 2 : 1) + used + 1)))
     return DECLINED;
   for (int64_t row = 0; row < used; row++) {
     int64_t room = series->width;
@@ -88,7 +90,9 @@ static Status plan_packed(Series *series) {
       if (sample < 0 || sample >= table->count || start < 0 || length < 0 || length > room) return DECLINED;
       if (is_present(table, sample) && plus(start, length) > length_of(table, sample, 0)) return DECLINED;
       add_run(series, sample, start, length, segment);
-      room -= length;
+      int64_t gap = Py_MIN((align - length % align) % align, room - length);
+      if (gap) add_run(series, -1, 0, gap, 0);
+      room -= length + gap;
     }
     add_run(series, -1, 0, room, 0);
   }

@@ -155,23 +155,25 @@ static bool parse_output(PyObject *item, Output *output) {
 static bool parse_writer(Writer *writer, PyObject *arguments, PyObject *keywords) {
   static char *NAMES[] = {"form",     "table",           "outputs",       "ragged",     "declared",       "bounds",
                           "allocate", "large",           "count_threads", "batch_axis", "side",           "mode",
-                          "truncate", "lengths_by_axis", "spare",         "follows",    "first_position", NULL};
+                          "truncate", "lengths_by_axis", "spare",         "follows",    "first_position", "align",
+                          NULL};
   static const char *const FORMS[] = {"block", "joined", "packed"}, *const ENDS[] = {"", "right", "left"};
   static const char *const SIDES[] = {"right", "center", "left"}, *const MODES[] = {"constant", "edge", "wrap",
                                                                                     "reflect"};
   const char *form, *side = SIDES[RIGHT], *mode = MODES[CONSTANT], *truncate = NULL;
   Table *table;
   PyObject *outputs, *ragged, *declared, *bounds;
-  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "sO!O!O!O!OOLO|isszpppL", NAMES, &form, &TableType, &table,
+  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "sO!O!O!O!OOLO|isszpppLL", NAMES, &form, &TableType, &table,
                                    &PyTuple_Type, &outputs, &PyTuple_Type, &ragged, &PyTuple_Type, &declared, &bounds,
                                    &writer->allocate, &writer->large, &writer->count_threads, &writer->batch_axis,
                                    &side, &mode, &truncate, &writer->lengths_by_axis, &writer->spare, &writer->follows,
-                                   &writer->first_position))
+                                   &writer->first_position, &writer->align))
     return false;
   if (!(writer->arguments = PyTuple_Pack(4, outputs, ragged, writer->allocate, writer->count_threads))) return false;
   writer->form = find_name(form, FORMS, 2);
   writer->side = find_name(side, SIDES, LEFT);
   writer->mode = find_name(mode, MODES, REFLECT);
+  writer->align = Py_MAX(writer->align, 1);
   writer->truncation = find_name(truncate ? truncate : "", ENDS, 2);
   writer->kind = kind_of(table);
   writer->check = bounds != Py_None;

@@ -39,7 +39,7 @@ typedef struct {
   Mode mode;
   Truncation truncation;
   double low, high;  // the range that the values must lie in, if `check` is set
-  int64_t first_position;
+  int64_t first_position, align;
 } Writer;
 
 // One call of a writer.

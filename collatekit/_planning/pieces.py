@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from .._arrays.packing import PackedLayout
-from .._arrays.sequences import lengths_of
 from .._base.errors import CollateError
-from .._base.offsets import Ints, runs
-from .._columns.column import Column
+from .._base.offsets import Ints, offsets_of, round_up, runs
+from .._base.options import choice, integer
 from .._columns.field import Field
-from .bins import Groups
+from .bins import Groups, group
+
+PackStrategy = Literal["best_fit", "first_fit", "sequential", "wrap"]
+Overflow = Literal["error", "truncate", "split"]
 
 
 class Pieces(NamedTuple):
@@ -23,27 +25,100 @@ class Pieces(NamedTuple):
     length: Ints
 
 
-def check_length(length: int, capacity: int, overflow: str, field: Field, row: int, fix: str) -> None:
-    if not length:
-        raise field.error(row, "it is empty, and would leave no trace in a packed row.\nLeave it out.")
-    if length > capacity and overflow == "error":
-        raise field.error(row, f"length {length}, but a packed row holds {capacity}.\n{fix}")
+class Parts(NamedTuple):
+    """The documents of samples that may hold several, in their order."""
+
+    sample: Ints
+    length: Ints
 
 
-def cut_into_pieces(column: Column, capacity: int, overflow: str, fix: str) -> Pieces:
-    lengths = lengths_of(column)
-    fits = lengths.item(lengths.argmax()) <= capacity
-    for row in (lengths.argmin(), 0 if fits else (lengths > capacity).argmax()):
-        check_length(lengths.item(row), capacity, overflow, column.field, int(row), fix)
-    if fits:
-        return Pieces(np.arange(len(lengths)), np.zeros(len(lengths), np.int64), lengths)
-    counts = -(-lengths // capacity) if overflow == "split" else np.ones_like(lengths)
-    sample, start = np.repeat(np.arange(len(lengths)), counts), runs(0, counts) * capacity
-    return Pieces(sample, start, np.minimum(lengths[sample] - start, capacity))
+class Packer(NamedTuple):
+    """The options of packing. `fix` is what to advise for a sample that is too long."""
+
+    capacity: int
+    strategy: str
+    overflow: str
+    max_segments: int | None
+    align: int
+    fix: str
+
+    @property
+    def wraps(self) -> bool:
+        return self.strategy == "wrap"
+
+    def check_length(self, length: int, field: Field, row: int) -> None:
+        if not length:
+            raise field.error(row, "it is empty, and would leave no trace in a packed row.\nLeave it out.")
+        if length > self.capacity and self.overflow == "error" and not self.wraps:
+            raise field.error(row, f"length {length}, but a packed row holds {self.capacity}.\n{self.fix}")
+
+    def plan(self, lengths: Ints, field: Field, rows: int | None, parts: Parts | None = None) -> PackedLayout:
+        """A sample's documents stay side by side, each a piece of its own. `rows` is their exact number."""
+        spans = lengths
+        if parts is None and self.align > 1:
+            parts = Parts(np.arange(len(lengths)), lengths)
+        if parts is not None:
+            parts = Parts(*[each[parts.length > 0] for each in parts])
+            spans = np.zeros_like(lengths)
+            np.add.at(spans, parts.sample, round_up(parts.length, self.align))
+        fits = spans.item(spans.argmax()) <= self.capacity
+        for row in (spans.argmin(), 0 if fits else (spans > self.capacity).argmax()):
+            self.check_length(spans.item(row), field, int(row))
+        if self.wraps:
+            pieces, groups = _wrapped(spans, self.capacity)
+        else:
+            pieces = Pieces(np.arange(len(spans)), np.zeros(len(spans), np.int64), spans) if fits else self._cut(spans)
+            groups = group(pieces.length, self.capacity, self.strategy, self.max_segments)
+        layout = lay_out(pieces, groups, rows)
+        return layout if parts is None else _by_document(layout, parts, lengths, spans, self.align)
+
+    def _cut(self, lengths: Ints) -> Pieces:
+        counts = -(-lengths // self.capacity) if self.overflow == "split" else np.ones_like(lengths)
+        sample, start = np.repeat(np.arange(len(lengths)), counts), runs(0, counts) * self.capacity
+        return Pieces(sample, start, np.minimum(lengths[sample] - start, self.capacity))
+
+
+def checked_packer(capacity: int, strategy: Any, overflow: Any, max_segments: Any, align: Any, fix: str) -> Packer:
+    choice("overflow", overflow, "error", "truncate", "split")
+    choice("strategy", strategy, "best_fit", "first_fit", "sequential", "wrap")
+    max_segments = None if max_segments is None else integer("max_segments", max_segments, 1)
+    if strategy == "wrap" and max_segments is not None:
+        raise CollateError("strategy='wrap' fills every row, so it takes no max_segments.")
+    align = 1 if align is None else integer("align", align, 1, 2**31)
+    if capacity % align:
+        raise CollateError(f"a packed row of {capacity} is no multiple of align={align}.\nChange one of them.")
+    return Packer(capacity, strategy, overflow, max_segments, align, fix)
+
+
+def _wrapped(lengths: Ints, capacity: int) -> tuple[Pieces, Groups]:
+    """The samples end to end, cut wherever a row ends."""
+    offsets = offsets_of(lengths)
+    capacity = min(capacity, offsets.item(-1))
+    first_rows = offsets[:-1] // capacity
+    counts = (offsets[1:] - 1) // capacity - first_rows + 1
+    sample, row = np.repeat(np.arange(len(lengths)), counts), runs(first_rows, counts)
+    starts, stops = np.maximum(offsets[sample], row * capacity), np.minimum(offsets[sample + 1], (row + 1) * capacity)
+    return Pieces(sample, starts - offsets[sample], stops - starts), Groups(np.arange(len(row)), np.bincount(row))
+
+
+def _by_document(layout: PackedLayout, parts: Parts, lengths: Ints, spans: Ints, align: int) -> PackedLayout:
+    """From pieces of samples with their filler to those of documents without it."""
+    places = offsets_of(round_up(parts.length, align))  # of the documents, among all tokens and filler
+    lows = offsets_of(spans)[layout.sample] + layout.start
+    highs = lows + layout.length
+    firsts = np.searchsorted(places, lows, side="right") - 1
+    counts = np.searchsorted(places, highs) - firsts
+    part = runs(firsts, counts)
+    starts = np.maximum(lows.repeat(counts) - places[part], 0)
+    stops = np.minimum(highs.repeat(counts) - places[part], parts.length[part])
+    sample = parts.sample[part]
+    within_sample = offsets_of(parts.length)[part] - offsets_of(lengths)[sample]
+    sizes = np.add.reduceat(counts, offsets_of(layout.sizes)[:-1])
+    return PackedLayout(sample, within_sample + starts, stops - starts, sizes, layout.row_count)
 
 
 def lay_out(pieces: Pieces, groups: Groups, rows: int | None) -> PackedLayout:
-    """The pieces in the rows that `groups` puts them in. `rows` is the exact number of those, if there is one."""
+    """The pieces in the rows that `groups` puts them in."""
     used = len(groups)
     if rows is not None and used > rows:
         raise CollateError(

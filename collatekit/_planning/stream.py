@@ -13,6 +13,7 @@ import numpy as np
 
 from .._arrays.batch_array import BatchArray
 from .._base.errors import CollateError
+from .._base.offsets import round_up
 from .._base.options import integer
 from .._columns.destination import Destination
 from .._columns.field import Field, iterate
@@ -22,9 +23,8 @@ from .._tree import is_array
 from .._workers.handover import hand_over
 from . import state as states
 from .bins import Groups, group
-from .pieces import Pieces, check_length
+from .pieces import Packer, Pieces
 
-OVERFLOW_FIX = "Raise the length, or choose overflow='truncate' or overflow='split'."
 _LOOKAHEAD = 4  # batches
 _KIND = "Pack.stream"
 
@@ -39,10 +39,19 @@ class _Piece(NamedTuple):
 
 class PackStream(Iterator[Any]):
     def __init__(
-        self, pack: Any, rules: Mapping[Any, Rule], collate: Callable[..., Any], samples: Iterable[Any]
+        self,
+        packer: Packer,
+        rows: int,
+        rules: Mapping[Any, Rule],
+        uncut: Sequence[Any],
+        collate: Callable[..., Any],
+        samples: Iterable[Any],
     ) -> None:
-        """`rules` are those of the packed fields. `collate` takes samples, their plan, and their indices."""
-        self._pack, self._rows, self._keys, self._collate = pack, pack.rows, list(rules), collate
+        """`rules` are those of the packed fields. A sample with a field of `uncut` must fit a row.
+
+        `collate` takes samples, their plan, and their indices.
+        """
+        self._packer, self._rows, self._keys, self._uncut, self._collate = packer, rows, list(rules), uncut, collate
         self._required = [key for key, rule in rules.items() if not rule.optional]
         self._source = iterate(samples)
         self._taken = 0
@@ -57,10 +66,9 @@ class PackStream(Iterator[Any]):
         self._top_up()
         if not self._waiting:
             raise StopIteration
-        rows = self._choose_rows()
+        rows, rest = self._wrap_rows() if self._packer.wraps else self._choose_rows()
         batch = hand_over(self._assemble, rows)
-        gone = {piece for row in rows for piece in row}
-        self._waiting = [piece for piece in self._waiting if piece not in gone]
+        self._waiting = rest
         self._samples = {piece.number: self._samples[piece.number] for piece in self._waiting}
         return batch
 
@@ -87,11 +95,12 @@ class PackStream(Iterator[Any]):
         return lengths
 
     def _top_up(self) -> None:
-        pack, waiting = self._pack, self._waiting
-        capacity, ahead = pack.length, _LOOKAHEAD * self._rows
-        tokens = sum(min(piece.length, capacity) for piece in waiting)
+        pack, waiting = self._packer, self._waiting
+        capacity, ahead = pack.capacity, _LOOKAHEAD * self._rows
+        most = sys.maxsize if pack.wraps else capacity  # that a piece counts for
+        tokens = sum(min(piece.length, most) for piece in waiting)
         while tokens < ahead * capacity and len(waiting) < ahead * (pack.max_segments or capacity):
-            if waiting and waiting[-1].length > capacity:
+            if waiting and waiting[-1].length > capacity and not pack.wraps:
                 number, start, length = waiting.pop()
                 waiting += [
                     _Piece(number, start, capacity),
@@ -99,27 +108,53 @@ class PackStream(Iterator[Any]):
                 ]
             elif not self._take():
                 return
-            tokens += min(waiting[-1].length, capacity)
+            tokens += min(waiting[-1].length, most)
 
     def _take(self) -> bool:
         """Let the source's next sample wait. After an error for a bad one, the stream can go on without it."""
         for sample in islice(self._source, 1):
-            pack, number = self._pack, self._taken
+            pack, number = self._packer, self._taken
             lengths = self._note(sample)
             length = max(lengths.values(), default=0)
             if len(set(lengths.values())) != 1 or not all(key in lengths for key in self._required):
                 self._collate([sample], None, [number])  # raises, as for any batch
             field = Field([sample], Destination(), (self._required[0],), [number])
-            check_length(length, pack.length, pack.overflow, field, 0, OVERFLOW_FIX)
+            pack.check_length(length, field, 0)
+            for key in self._uncut if length > pack.capacity and isinstance(sample, Mapping) else ():
+                if sample.get(key) is not None and len(sample[key]):
+                    problem = "the sample is longer than a row, and has placeholders.\nUse longer rows."
+                    raise CollateError(problem, path=(key,), sample=number)
             self._samples[number] = self._sliceable(sample)
-            self._waiting.append(_Piece(number, 0, length if pack.overflow == "split" else min(length, pack.length)))
+            self._waiting.append(
+                _Piece(number, 0, length if pack.overflow == "split" or pack.wraps else min(length, pack.capacity))
+            )
             return True
         return False
 
-    def _choose_rows(self) -> list[list[_Piece]]:
-        pack = self._pack
-        ready = [piece for piece in self._waiting if piece.length <= pack.length]
-        groups = group(np.array([piece.length for piece in ready]), pack.length, pack.strategy, pack.max_segments)
+    def _wrap_rows(self) -> tuple[list[list[_Piece]], list[_Piece]]:
+        capacity, align, waiting = self._packer.capacity, self._packer.align, deque(self._waiting)
+        rows: list[list[_Piece]] = []
+        while waiting and len(rows) < self._rows:
+            rows.append([])
+            room = capacity
+            while waiting and room:
+                number, start, length = waiting.popleft()
+                if length > room:
+                    waiting.appendleft(_Piece(number, start + room, length - room))
+                rows[-1].append(_Piece(number, start, min(length, room)))
+                room -= min(length + -length % align, room)
+        return rows, list(waiting)
+
+    def _choose_rows(self) -> tuple[list[list[_Piece]], list[_Piece]]:
+        """The next batch's, and what goes on waiting."""
+        pack = self._packer
+        ready = [piece for piece in self._waiting if piece.length <= pack.capacity]
+        groups = group(
+            round_up(np.array([piece.length for piece in ready]), pack.align),
+            pack.capacity,
+            pack.strategy,
+            pack.max_segments,
+        )
         oldest = np.minimum.reduceat(groups.order, groups.offsets[:-1])
         filled = np.add.reduceat(np.array([ready[at].length for at in groups.order]), groups.offsets[:-1])
         by_need = np.argsort(oldest) if pack.strategy == "sequential" else np.lexsort((oldest, -filled, oldest > 0))
@@ -128,7 +163,9 @@ class PackStream(Iterator[Any]):
         for at in sorted(chosen):  # a split sample's pieces leave in their order
             if at and at - 1 not in chosen and ready[at - 1].number == ready[at].number:
                 chosen.remove(at)
-        return [kept for row in rows if (kept := [ready[at] for at in row if at in chosen])]
+        gone = {ready[at] for at in chosen}
+        pieces = [kept for row in rows if (kept := [ready[at] for at in row if at in chosen])]
+        return pieces, [piece for piece in self._waiting if piece not in gone]
 
     def _assemble(self, rows: list[list[_Piece]]) -> Any:
         pieces = np.array([piece for row in rows for piece in row])
@@ -152,8 +189,10 @@ class PackStream(Iterator[Any]):
         return {key: _sliced(value, span, key, number) if key in lengths else value for key, value in sample.items()}
 
     def _settings(self) -> dict[str, Any]:
-        names = ("length", "rows", "strategy", "overflow", "max_segments")
-        return {name: getattr(self._pack, name) for name in names} | {"fields": sorted(map(str, self._keys))}
+        capacity, strategy, overflow, max_segments, align, _ = self._packer
+        settings = {"length": capacity, "rows": self._rows, "strategy": strategy, "overflow": overflow}
+        settings |= {"max_segments": max_segments, "fields": sorted(map(str, self._keys))}
+        return settings | {"align": None if align == 1 else align}
 
     def state_dict(self) -> dict[str, Any]:
         """The stream's place, as plain data that holds no sample."""

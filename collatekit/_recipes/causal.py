@@ -5,34 +5,47 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
+
+import numpy as np
 
 from .._arrays.batch_array import BatchArray
+from .._arrays.flattening import Flattening
 from .._arrays.padding import require_truncate
 from .._arrays.sequences import lengths_of, on_compute, with_cells
 from .._arrays.width import Width
 from .._backends import Array, Backend
 from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
+from .._base.offsets import Ints
+from .._base.options import choice, integer
 from .._base.value import arguments_of
-from .._batches.packed import open_flattened, open_packed
 from .._batches.view import BatchView
 from .._collator.compiled import DECLINED, CompiledPlans
 from .._collator.walk import stores_its_values
+from .._columns.column import Column
 from .._columns.field import as_samples
-from .._planning.bins import group
-from .._planning.pieces import cut_into_pieces, lay_out
+from .._planning.pieces import Overflow, PackStrategy, checked_packer
 from .._rules import Pad
 from .._rules.arrays import ArrayRule
 from .._rules.packed import FlattenedRule, PackedRule
-from .documents import LABEL_SOURCES, Documents
+from .boundaries import (
+    POSITIONS,
+    boundary_keys,
+    find_boundaries,
+    refuse_in_padded_form,
+    require_no_hole,
+    require_plain_positions,
+)
+from .documents import ASSISTANT, LABEL_SOURCES, Documents
 from .fields import OwnFields
-from .scoring import warn_if_unscored
+from .joined_forms import Flattened, Packed
+from .rotary import AXES, axes_first, open_with_rotary, read_rotary
+from .scoring import longer_than, warn_if_unscored
 from .text import IDS, LABELS, MASK, TextRecipe
 from .tokens import read_tokens, write_all, write_rule
 from .unedited import compile_unedited
 
-POSITIONS = "position_ids"
 _PACK_MARKS = {"positions": POSITIONS, "segment_ids": "segment_ids", "sample_index": "sample_index"}
 
 
@@ -41,7 +54,8 @@ class CausalLM(TextRecipe):
     """Batches for a decoder-only language model.
 
     A sample is a token sequence, or a mapping with `input_ids` and at most one of `labels`, `completion_mask`
-    and `prompt_length`. It takes `side` and the width options of `pad`, a `Collator`'s `backend`, `device` and
+    and `prompt_length`. A chat's `assistant_masks` may come with any of those, and a token is scored where all agree.
+    It takes `side` and the width options of `pad`, a `Collator`'s `backend`, `device` and
     `rows`, and `rules` for the other fields.
 
     Args:
@@ -55,6 +69,11 @@ class CausalLM(TextRecipe):
         flatten: One row of all documents, with `cu_seq_lens_q` and its kin.
         seq_idx: With `flatten`, add each token's document.
         pack: Pack the documents into rows of this length.
+        strategy: With `pack`, as in `Pack`.
+        overflow: With `pack`, as in `Pack`: what becomes of a sample that is too long after any `truncate`.
+        max_segments: With `pack`, the most samples in a row.
+        cu_seq_lens: With `pack`, add `cu_seq_lens_q` and its kin over all rows end to end. Flash attention needs them.
+        align: With `flatten` or `pack`, start each document at a multiple of this.
     """
 
     _: KW_ONLY
@@ -67,88 +86,172 @@ class CausalLM(TextRecipe):
     seq_idx: bool = False
     pack: int | None = None
 
+    strategy: PackStrategy = "best_fit"
+    overflow: Overflow = "error"
+    max_segments: int | None = None
+    cu_seq_lens: bool = False
+    align: int | None = None
     _reads = (IDS, MASK, *LABEL_SOURCES)
+    _also_reads = (ASSISTANT,)
     _unedited: ClassVar[CompiledPlans]
     _labels_rule: ClassVar[ArrayRule]
-    _joined_rule: ClassVar[Any]  # of the ids, where they are flattened or packed
+    _form: ClassVar[Flattened | Packed | None]  # None if it is padded
     _rules: ClassVar[dict[Any, Any]]  # of the per-token fields beside the ids, in the form that is asked for
 
     @uncompiled
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._normalize_integers(eos_id=None, ignore_index=None, first_position=0, pack=1)
+        self._normalize_integers(eos_id=None, ignore_index=None, first_position=0, pack=1, max_segments=1, align=1)
+        self._refuse_contradictions()
+        self._set(_unedited=CompiledPlans(), _form=None)
+        options = self._per_token_options()
+        if self.pack is None:
+            self._set(_rules={key: self._like_ids(each) for key, each in options.items()})
+            self._set(_labels_rule=self._like_ids(Pad(self.ignore_index, like=IDS)))
+        else:
+            self._set_packed_form(self.pack, options)
+        if self.flatten:
+            multiple_of = None if self.multiple_of is None else integer("multiple_of", self.multiple_of, 1, 2**31)
+            align = self.align and integer("align", self.align, 1, 2**31)
+            rule = FlattenedRule(Flattening(align, multiple_of, self.first_position, bool(self.seq_idx)), self.pad_id)
+            fills = {key: each.fill for key, each in options.items()}
+            fills |= {IDS: self.pad_id, LABELS: self.ignore_index, POSITIONS: None}
+            self._set(_form=Flattened(rule, fills, self._reader.rules, self.shift))
+
+    def _refuse_contradictions(self) -> None:
+        choice("strategy", self.strategy, *get_args(PackStrategy))
+        choice("overflow", self.overflow, *get_args(Overflow))
+        given = arguments_of(self).keys()
         if self.flatten and (self.pack or self.rows):
             raise CollateError("flatten=True gives one row, so it takes neither pack= nor rows=.")
         if self.seq_idx and not self.flatten:
             raise CollateError("seq_idx belongs to the flattened form.\nAdd flatten=True.")
-        if self._joined and (given := arguments_of(self).keys() & {"side", "length", "multiple_of", "buckets"}):
+        if self.pack is None and (odd := given & {"strategy", "overflow", "max_segments"}):
+            raise CollateError(f"{', '.join(sorted(odd))} would be for the packed form.\nAdd pack=.")
+        if not (self.flatten or self.pack):
+            if self.align or self.cu_seq_lens:
+                raise CollateError(
+                    "align and cu_seq_lens are for documents that share a row.\nAdd flatten=True or pack=."
+                )
+        elif odd := given & {"side", "length", "buckets", *([] if self.flatten else ["multiple_of"])}:
             raise CollateError(
-                f"flattened and packed documents are not padded, so they take no {', '.join(sorted(given))}.\n"
+                f"flattened and packed documents are not padded, so they take no {', '.join(sorted(odd))}.\n"
                 "max_length and truncate limit each document."
             )
-        rule = self._like_ids if self.pack is None else partial(PackedRule, capacity=self.pack)
-        self._set(_rules={key: rule(options) for key, options in self._per_token_options().items()})
-        self._set(_labels_rule=rule(Pad(self.ignore_index, like=IDS)), _unedited=CompiledPlans())
-        if self.pack is not None:
-            positions = {"first_position": self.first_position, "like_values": True}
-            self._set(_joined_rule=PackedRule(Pad(self.pad_id), self.pack, _PACK_MARKS, **positions))
-        elif self.flatten:
-            self._set(_joined_rule=FlattenedRule(self.seq_idx, self.first_position))
+        if self.pack and (self.align or 1) > 1 and self.first_position == 1:
+            raise CollateError("first_position=1 would count on from the 0 of align's padding, and so join the two.")
 
-    @property
-    def _joined(self) -> bool:
-        return self.flatten or self.pack is not None
+    def _set_packed_form(self, capacity: int, options: Mapping[Any, Pad]) -> None:
+        fix = "Raise pack, name the end to cut with truncate=, or choose overflow='split'."
+        packer = checked_packer(capacity, self.strategy, self.overflow, self.max_segments, self.align, fix)
+        shape = (capacity, packer.align, packer.wraps)
+        ids = PackedRule(Pad(self.pad_id), *shape, _PACK_MARKS, first_position=self.first_position, like_values=True)
+        rules = {key: PackedRule(each, *shape) for key, each in options.items()}
+        all_rules = rules | {LABELS: PackedRule(Pad(self.ignore_index), *shape)}
+        form = Packed(packer, ids, all_rules, self._reader.rules, self.shift, self.rows, self.cu_seq_lens)
+        self._set(_rules=rules, _form=form)
 
     def _collate(self, samples: Any) -> Any:
         samples = as_samples(samples)
         batch = self._unedited.collate(samples)
         if batch is not DECLINED:
             return batch
-        joined = self._joined
-        fields = self._reader.open(samples, None if joined else self.rows)
-        documents = Documents(fields, self._checked(read_tokens(fields, IDS)), self.ignore_index)
-        documents.others = self._read_followers(fields, self._rules, documents.ids)
-        if POSITIONS in documents.others and (self.position_ids or joined or self.eos_id is not None):
-            raise CollateError(
-                "position_ids, eos_id, flatten and pack need positions of their own.\n"
-                "Drop() the samples' in rules=, and ask for position_ids=True.",
-                path=(POSITIONS,),
-            )
-        if joined or self.eos_id is not None:
-            documents.require_unpadded()
+        form = self._form
+        fields = (
+            self._reader.open(samples, None, None, boundary_keys) if form else self._reader.open(samples, self.rows)
+        )
+        ids = self._checked(read_tokens(fields, IDS))
+        media = self._read_media(fields, ids)
+        is_chat = ASSISTANT in fields.values and not getattr(self._reader.rules.get(ASSISTANT), "drops", False)
+        documents = Documents(fields, ids, self.ignore_index, is_chat)
+        is_rotary = self._read_per_token(fields, documents)
         if self.eos_id is not None:
+            documents.require_unpadded()
             documents.end_with(self.eos_id, {key: rule.fill for key, rule in self._rules.items()})
         if self.shift:
             documents.shift(self._like_labels())
-        if joined:
-            return fields.with_others(self._join(documents))
-        batch = self._finish(self._pad(documents), fields)
-        self._remember_if_unedited(fields, documents)
+        everyone = np.arange(len(samples)) if is_chat else None  # a template may have marked nothing
+        if form is not None:
+            cut = self._truncate(documents)
+            return form.write(documents, fields, media, cut if everyone is None else everyone)
+
+        batch = self._pad(documents, everyone)
+        if is_rotary:
+            batch[POSITIONS] = axes_first(batch[POSITIONS])
+        batch = self._finish(batch, fields, media)
+        self._remember_if_unedited(fields, documents, ids)
         return batch
 
-    def _remember_if_unedited(self, fields: OwnFields, documents: Documents) -> None:
-        """An edited column has cells, where an unedited one still has the core's table of the samples."""
-        ids = documents.ids
-        if (
-            ids.table is None
-            or documents.attention
-            or self.side == "left"
-            or self.position_ids
-            or fields.collate_others
-        ):
+    def _read_per_token(self, fields: OwnFields, documents: Documents) -> bool:
+        """Read the other per-token fields, and what they say of the samples' documents. True for rotary positions."""
+        ids, rules, is_joined = documents.ids, self._rules, self._form is not None
+        rotary = plain = None
+        if POSITIONS in fields.own and POSITIONS not in self._followers:
+            rotary = read_rotary(fields.own[POSITIONS], ids, not is_joined)
+            rules = rules if rotary is None else {key: rule for key, rule in rules.items() if key != POSITIONS}
+        others = documents.others = self._read_followers(fields, rules, ids)
+        if rotary is not None:
+            others[POSITIONS] = rotary
+        elif POSITIONS in others and POSITIONS not in self._followers:
+            others[POSITIONS] = with_cells(others[POSITIONS])
+            plain = others[POSITIONS] if others[POSITIONS].flat.ndim == 1 else None
+
+        keys, attention = boundary_keys(fields.values, self._reader.rules), documents.attention
+        if is_joined and (keys or plain or attention):
+            if attention is not None:
+                require_no_hole(attention)
+            documents.cut_apart(find_boundaries(fields, ids, attention, plain, keys))
+            if plain is not None:
+                require_plain_positions(documents.others.pop(POSITIONS), self.first_position)
+        elif keys or (plain and plain.compute.can_read(plain.flat)):
+            refuse_in_padded_form(fields, ids, find_boundaries(fields, ids, attention, plain, keys), attention)
+
+        needs_own = self.eos_id is not None or (rotary is None if is_joined else self.position_ids)
+        if POSITIONS in documents.others and needs_own:
+            raise CollateError(
+                "position_ids, eos_id, flatten and pack need positions of their own.\n"
+                + (
+                    "Add the end token before the positions are made."
+                    if rotary
+                    else "Drop() the samples' in rules=, and ask for position_ids=True."
+                ),
+                path=(POSITIONS,),
+            )
+        return rotary is not None
+
+    def _truncate(self, documents: Documents) -> Ints | None:
+        """Cut flattened or packed documents to their limit, and give the samples that lost tokens."""
+        limit = self.max_length if isinstance(self.max_length, int) else None
+        may_overflow = self.strategy == "wrap" or self.overflow != "error"
+        if self.pack and self.truncate and not (may_overflow and limit is not None):
+            limit = self.pack if limit is None else min(limit, self.pack)
+        lengths = lengths_of(documents.ids)
+        cut = None if limit is None else longer_than(lengths, limit)
+        if cut is None or limit is None:
+            return None
+        require_truncate(documents.ids.field, lengths, Width(max_length=limit), self.truncate)
+        documents.truncate(limit, self.truncate == "left")
+        return cut if documents.owners is None else documents.owners[cut]
+
+    def _remember_if_unedited(self, fields: OwnFields, documents: Documents, ids: Column) -> None:
+        """`ids` are as they were read. Labels that masks hide count as unedited, since those can be applied last."""
+        is_edited = self.eos_id is not None or self.shift or documents.attention or self.side == "left"
+        if is_edited or ids.table is None or self.position_ids or fields.collate_others:
             return
-        writes = {IDS: (self._ids_rules[ids.dtype], ids), LABELS: (self._labels_rule, documents.labels)}
+        writes = {IDS: (self._ids_rules[ids.dtype], ids), LABELS: (self._labels_rule, documents.unmasked_labels)}
         writes |= {key: (self._rules[key], column) for key, column in documents.others.items()}
+        if not fields.own.keys() <= {*writes, *documents.flags, MASK} or POSITIONS in writes:
+            return
         own = list(fields.own.values())
         cls = fields.sample_type
         if cls is not dict and not stores_its_values(
             fields.samples[0], {key: it.values for key, it in fields.own.items()}
         ):
             return
-        make = partial(compile_unedited, fields, writes, self.ignore_index, self.rows)
+        make = partial(compile_unedited, fields, writes, documents.flags, self.ignore_index, self.rows)
         self._unedited.offer((cls, *fields.keys), fields.samples, own, own, make)
 
-    def _pad(self, documents: Documents) -> dict[Any, Any]:
+    def _pad(self, documents: Documents, suspects: Ints | None) -> dict[Any, Any]:
         ids, attention = documents.ids, documents.attention
         compute = ids.compute
         needs_mask = self.side == "left" or attention is not None or self.position_ids
@@ -161,7 +264,9 @@ class CausalLM(TextRecipe):
         (labels,) = write_rule(self._labels_rule, on_compute(documents.labels), extent)
         if self.side == "left" or attention is not None:
             labels = self._without_blind_labels(compute, labels, mask)
-        warn_if_unscored(compute, labels, self.ignore_index, skip_first=not self.shift)
+        if suspects is None and self.truncate:
+            suspects = longer_than(lengths_of(ids), labels.shape[1])
+        warn_if_unscored(compute, labels, self.ignore_index, not self.shift, suspects)
         batch[LABELS] = ids.deliver(labels)
         if self.position_ids:
             with compute.scope():
@@ -179,38 +284,17 @@ class CausalLM(TextRecipe):
             blind = places < first if self.shift else (places == first) & (first > 0)
             return compute.xp.where(blind, self.ignore_index, labels)
 
-    def _join(self, documents: Documents) -> dict[Any, Any]:
-        limits = [limit for limit in (self.max_length, self.pack if self.truncate else None) if isinstance(limit, int)]
-        lengths = lengths_of(documents.ids)
-        if limits and lengths.max() > min(limits):
-            require_truncate(documents.ids.field, lengths, Width(max_length=min(limits)), self.truncate)
-            documents.truncate(min(limits), self.truncate == "left")
-        if not self.shift:
-            documents.ignore_first_labels()
-        ids, labels, rule = documents.ids, with_cells(documents.labels), self._joined_rule
-        lengths = lengths_of(ids)
-        warn_if_unscored(labels.compute, labels.flat, self.ignore_index)
-        columns = {IDS: ids, LABELS: labels, **documents.others}
-        if self.pack is None:
-            batch = {key: rule.write_values(column) for key, column in columns.items()}
-            batch[POSITIONS] = rule.write_positions(ids)
-            return batch | rule.write_marks(ids)
-        if self.shift and not lengths.all():
-            raise ids.field.error(int(lengths.argmin()), "the shift leaves it empty.\nLeave it out.")
-        pieces = cut_into_pieces(ids, self.pack, "error", "Raise pack, or name the end to cut with truncate=.")
-        layout = lay_out(pieces, group(pieces.length, self.pack, "best_fit", None), self.rows)
-        batch, marks = write_all({IDS: rule, LABELS: self._labels_rule, **self._rules}, columns, layout)
-        return batch | marks
-
     @property
     def _made(self) -> Collection[str]:
-        return [LABELS, POSITIONS] if self.position_ids or self._joined else [LABELS]
+        return [LABELS, POSITIONS] if self.position_ids or self._form else [LABELS]
 
-    def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
-        if not self._joined:
-            return super()._open(batch, like)
-        open_joined = open_flattened if self.flatten else open_packed
-        return open_joined(batch, self._token_keys(self._made), self._joined_rule, self._reader.rules, like)
+    def _open_tokens(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
+        form, is_ours = self._form, POSITIONS not in self._reader.rules or self._form is not None
+        if form is None:
+            open_plain = partial(super()._open_tokens, like=like)
+        else:
+            open_plain = partial(form.open, keys=self._token_keys(self._made), like=like)
+        return open_with_rotary(batch, AXES + bool(form), open_plain) if is_ours else open_plain(batch)
 
     def _after_join(self, batch: Any) -> Any:
         """A row that filled its batch may now have padding before its first label."""

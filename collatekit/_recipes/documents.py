@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,23 +16,36 @@ from .._base.offsets import Ints, interleaved, offsets_of
 from .._columns.column import Column
 from .._columns.field import Field
 from .._columns.reading import read
-from .fields import OwnFields
+from .boundaries import Boundaries
+from .fields import OwnFields, required
+from .kept import Stretches
 from .text import LABELS, carried_attention
-from .tokens import read_tokens
+from .tokens import read_tokens, tokens_in
 
-LABEL_SOURCES = (LABELS, "completion_mask", "prompt_length")
+COMPLETION, ASSISTANT = "completion_mask", "assistant_masks"
+LABEL_SOURCES = (LABELS, COMPLETION, "prompt_length")
 
 
 class Documents:
-    """Columns of sequences that all have the same lengths. `labels` and `attention` lie on the `compute` of `ids`."""
+    """Columns of sequences that all have the same lengths. `labels` and `attention` lie on the `compute` of `ids`.
 
-    def __init__(self, fields: OwnFields, ids: Column, ignore_index: int) -> None:
+    A sequence is a sample or, once `owners` is set, one of the documents of that sample.
+    """
+
+    def __init__(self, fields: OwnFields, ids: Column, ignore_index: int, is_chat: bool) -> None:
         self.ids = self.labels = ids
         self.ignore_index = ignore_index
         self.attention = carried_attention(fields, self.ids)
         self.others: dict[Any, Column] = {}
+        self.owners: Ints | None = None
+        self.flags: dict[str, Column] = {}  # the samples' masks that say what to score
         if not fields.own.keys().isdisjoint(LABEL_SOURCES):
             self._read_labels(fields)
+        if is_chat:
+            self.flags[ASSISTANT] = tokens_in(required(fields.peek(ASSISTANT)), ids, "biuf")
+        self.unmasked_labels = self.labels
+        for flags in self.flags.values():
+            self._score_only(cells_beside(flags, ids))
         if self.attention is not None:
             self.attention = with_cells(self.attention)
             self._score_only(self.attention.flat)
@@ -41,15 +54,17 @@ class Documents:
         key, *more = [key for key in LABEL_SOURCES if key in fields]
         if more:
             raise CollateError(
-                f"{key!r} and {more[0]!r} both say what to score.\nKeep one, and Drop() the other in rules=.",
+                f"{key!r} and {more[0]!r} both say what to score.\n"
+                "Give only labels, with ignore_index where either scores nothing. "
+                "If one says it all, Drop() the other.",
                 sample=fields.first_with(more[0]),
                 path=(more[0],),
             )
         ids, lengths = self.ids, lengths_of(self.ids)
         if key == LABELS:
             self.labels = beside(read_tokens(fields, key, ids), ids)
-        elif key == "completion_mask":
-            self._score_only(cells_beside(read_tokens(fields, key, ids, kinds="biuf"), ids))
+        elif key == COMPLETION:
+            self.flags[key] = read_tokens(fields, key, ids, kinds="biuf")
         else:
             prompts = _prompt_lengths(fields.field(key), lengths)
             scored = np.array([False, True] * len(lengths)).repeat(interleaved(prompts, lengths - prompts))
@@ -70,6 +85,40 @@ class Documents:
                 labels, compute.xp.where(compute.astype(scored, "bool"), labels.flat, self.ignore_index)
             )
 
+    def _edit(self, edit: Callable[[Column], Column]) -> None:
+        same = self.labels is self.ids
+        self.ids = edit(self.ids)
+        self.labels = self.ids if same else edit(self.labels)
+        self.others = {key: edit(column) for key, column in self.others.items()}
+
+    def cut_apart(self, found: Boundaries) -> None:
+        """Leave out what is not real, and make each document a sequence of its own."""
+        is_real, is_first, _ = found
+        before = offsets_of(is_real.astype(np.int64))
+        ends = before[offsets_of(lengths_of(self.ids))]
+        inner = before[np.flatnonzero(is_first)]
+        lengths = np.diff(np.sort(np.concatenate([ends, inner])))
+        edges = np.flatnonzero(np.diff(is_real, prepend=False, append=False))
+        starts, sizes = edges[::2].copy(), edges[1::2] - edges[::2]
+        self._edit(lambda column: splice(column, starts, sizes, lengths))
+        self.attention = None
+        if len(inner):
+            counts = 1 + np.bincount(np.searchsorted(ends, inner) - 1, None, len(ends) - 1)
+            self.owners = np.repeat(np.arange(len(counts)), counts)
+            self._renumber(list(map(self.ids.field.sample_index, self.owners.tolist())))
+
+    def _renumber(self, samples: list[int]) -> None:
+        """So that an error names a sequence's sample."""
+        self._edit(lambda column: column.replace(field=column.field.with_values([0] * len(samples), samples)))
+
+    def put_together(self, root: Field) -> None:
+        """Make each sample one sequence again."""
+        assert self.owners is not None
+        lengths = np.bincount(self.owners, lengths_of(self.ids)).astype(np.int64)
+        self._edit(lambda column: holding(column, column.flat, lengths))
+        self._renumber(list(map(root.sample_index, range(len(lengths)))))
+        self.owners = None
+
     def require_unpadded(self) -> None:
         attention, self.attention = self.attention, None
         if attention is not None and attention.compute.has_values:
@@ -77,7 +126,7 @@ class Documents:
             if hidden.any():
                 raise attention.field.error(
                     int(np.searchsorted(offsets_of(lengths_of(attention)), hidden.argmax(), side="right")) - 1,
-                    "it holds a 0, so the sample is padded already, and eos_id, flatten and pack need its real end.\n"
+                    "it holds a 0, so the sample is padded already, and eos_id needs its real end.\n"
                     "Tokenize without padding.",
                 )
 
@@ -114,10 +163,9 @@ class Documents:
             key: splice(each, *(targets if key in like_labels else inputs)) for key, each in self.others.items()
         }
 
-    def ignore_first_labels(self) -> None:
-        """The model would predict them from the document before."""
-        labels, lengths = self._label_cells(), lengths_of(self.ids)
-        firsts = offsets_of(lengths)[:-1][lengths > 0]
+    def ignore_labels_at(self, pieces: Stretches) -> None:
+        """At each piece's start, where the model would predict them from the document before."""
+        labels, firsts = self._label_cells(), pieces.start[pieces.length > 0]
         self.labels = holding(labels, labels.compute.with_value_at(labels.flat, firsts, self.ignore_index))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from .._views.record import RecordView
 class Extents:
     """`live` are the rows that hold a sample, and `axes` a sample's padded axes."""
 
-    def __init__(self, collator: Any, batch: Any, key: Any, label: Any, shape: Shape) -> None:
+    def __init__(self, collator: Any, batch: Any, key: Any, label: Any, shape: Shape, masks: Sequence[Any]) -> None:
         self._shape = shape
         self.row_count = int(shape[0])  # under torch.jit.trace a size is a tensor
         self.live = np.arange(self.row_count)
@@ -40,6 +41,9 @@ class Extents:
         self.live = np.array(batch_view.sample_rows)
         if isinstance(view, PaddedView) and view.batch_first and not view.nested:
             self._read_padding(view)
+            for name in masks:
+                if isinstance(mask := views.get(name), PaddedView) and mask.spec.side != view.spec.side:
+                    raise CollateError(f"it is padded on another side than {key!r}.\nGive both one side.", path=(name,))
         elif not isinstance(view, StackedView) or view.axis:
             raise CollateError("mixing needs an input with one row for each sample, on axis 0.")
         for each in (view, views.get(label)):  # a fill is no input and no class

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,6 +19,8 @@ from .._rules.settings import Settings
 from .._tables.whole import Records
 from .._tree import DICT, kind_of
 
+_MEDIA_NAMES = ("pixel_values", "image_grid", "video_grid", "image_sizes", "input_features")
+
 
 class SampleReader:
     """Takes the keys `own` out of samples. A sample that is no mapping is the value of the key `bare`."""
@@ -27,25 +29,34 @@ class SampleReader:
         self.own = list(own)
         self.rules = rules
         self.bare = bare
+        self.source: Any = None  # the key of an encoder's input that is no tokens
         self._backend, self._device = backend, device
         self._other_rules = {key: rule for key, rule in rules.items() if key not in self.own}
         self._planner = Planner(Settings())
 
-    def open(self, samples: Sequence[Any], rows: int | None, sample_indices: Sequence[int] | None = None) -> OwnFields:
+    def open(
+        self,
+        samples: Sequence[Any],
+        rows: int | None,
+        sample_indices: Sequence[int] | None = None,
+        claim: Callable[[Mapping[Any, Any], Collection[Any]], list[str]] | None = None,
+    ) -> OwnFields:
+        """`claim` gets the samples' values by key and the keys with a rule, and gives more keys to take out."""
         destination = Destination(self._backend, self._device)
         destination.spell = self._spell
         root = open_field(samples, destination, (), sample_indices, rows and count_rows(len(samples), rows))
         values, lacking = open_records(root) if self._are_mappings(root) else ({self.bare: samples}, {})
-        keys = list(values)
-        own = {key: root.child(key, values.pop(key)) for key in self.own if key in values}
+        found, keys = values, self.own if claim is None else [*self.own, *claim(values, self.rules)]
+        values = dict(found)
+        own = {key: root.child(key, values.pop(key)) for key in keys if key in values}
         if not (values or self._other_rules):
             follow_first_foreign(own.values())
-            return OwnFields(samples, destination, keys, own, lacking, None)
+            return OwnFields(samples, root, found, own, lacking, None)
         walk = self._planner.start_walk()
         structure = walk.record(root, DICT, values, lacking, self._other_rules)
         follow_first_foreign([*own.values(), *walk.arrays])
         others = partial(self._planner.plan_for(structure, walk).run, walk.fields)
-        return OwnFields(samples, destination, keys, own, lacking, others)
+        return OwnFields(samples, root, found, own, lacking, others)
 
     def _are_mappings(self, root: Field) -> bool:
         samples = root.values
@@ -60,9 +71,15 @@ class SampleReader:
         return True in mappings
 
     def _spell(self, path: Path, rule: str) -> str:
-        if rule == "Pad()" and len(path) == 1 and self.bare is not None:
-            rule = f"Pad(like={'labels' if str(path[0]).startswith(('decoder', 'label')) else self.bare!r})"
-        return f"rules={spell_rule(path, rule).removeprefix('Collator(')[:-1]}"
+        """The usual advice would pad an image like text, or carry a mask along without heeding it."""
+        name, caution = str(path[0]) if len(path) == 1 else "", ""
+        if rule.startswith("Pad(") and name.startswith(_MEDIA_NAMES) and name != self.source:
+            rule = "Media()"
+        elif rule == "Pad()" and name and self.bare is not None:
+            rule = f"Pad(like={'labels' if name.startswith(('decoder', 'label')) else self.bare!r})"
+            if "completion_mask" in self.own and ("mask" in name or "weight" in name):
+                caution = ", which only carries it along. If it says which tokens to score, name it completion_mask"
+        return f"rules={spell_rule(path, rule).removeprefix('Collator(')[:-1]}{caution}"
 
 
 @dataclass(slots=True)
@@ -70,11 +87,23 @@ class OwnFields:
     """One call's fields."""
 
     samples: Sequence[Any]
-    destination: Destination
-    keys: list[Any]  # of the samples
+    root: Field
+    values: Mapping[Any, Sequence[Any]]  # of all the samples' keys
     own: dict[Any, Field]
     lacking: Lacking
     collate_others: Callable[[], dict[Any, Any]] | None
+
+    @property
+    def destination(self) -> Destination:
+        return self.root.destination
+
+    @property
+    def keys(self) -> list[Any]:
+        return list(self.values)
+
+    def peek(self, key: Any) -> Field:
+        """A field of the samples, whoever collates it."""
+        return self.own.get(key) or self.root.child(key, self.values[key])
 
     def __contains__(self, key: Any) -> bool:
         return key in self.own
@@ -94,13 +123,10 @@ class OwnFields:
         if field is None:
             if not optional:
                 raise CollateError(f"no sample has this field; the fields are {self.keys[:20]}.", path=(key,))
-            row_count = next(iter(self.own.values())).row_count
-            return Field([None] * len(self.samples), self.destination, (key,), None, row_count)
+            return self.root.child(key, [None] * len(self.samples))
         if rule is not None and key in self.lacking:
             require_optional(field, self.lacking[key], rule)
-        if not optional and field.present is not field.values:
-            raise field.error(field.first_absent(), "the field is missing or None.\nEvery sample needs it.")
-        return field
+        return field if optional else required(field)
 
     def with_others(self, batch: dict[Any, Any]) -> dict[Any, Any]:
         others = self.collate_others() if self.collate_others else {}
@@ -112,3 +138,9 @@ class OwnFields:
                 )
             batch[key] = value
         return batch
+
+
+def required(field: Field) -> Field:
+    if field.present is not field.values:
+        raise field.error(field.first_absent(), "the field is missing or None.\nEvery sample needs it.")
+    return field

@@ -88,6 +88,7 @@ class MaskedLM(Random, TextRecipe):
                 path=(LABELS,),
             )
         ids = with_cells(self._checked(read_tokens(fields, IDS)))
+        media = self._read_media(fields, ids)
         compute, xp, attention = ids.compute, ids.compute.xp, carried_attention(fields, ids)
         draws = rng.random(ids.flat.shape[0])
         replacements = np.where(draws < 0.8 * self.probability, self.mask_id, -1)  # -1 keeps the token
@@ -107,4 +108,4 @@ class MaskedLM(Random, TextRecipe):
         (padded,) = write_rule(self._labels_rule, on_compute(labels), extent)
         warn_if_unscored(compute, padded, self.ignore_index)
         others, _ = write_all(self._rules, self._read_followers(fields, self._rules, ids), extent)
-        return self._finish({IDS: values, MASK: mask, LABELS: ids.deliver(padded)} | others, fields)
+        return self._finish({IDS: values, MASK: mask, LABELS: ids.deliver(padded)} | others, fields, media)

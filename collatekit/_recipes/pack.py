@@ -4,23 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
+from .._arrays.sequences import lengths_of
 from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
-from .._base.options import choice, integer
+from .._base.options import integer
+from .._batches.media import open_with_media
 from .._batches.packed import open_packed
 from .._batches.view import BatchView
 from .._collator.batcher import Batcher
 from .._columns.field import as_samples
-from .._planning.bins import Groups, Strategy, check_strategy, group
-from .._planning.pieces import Pieces, cut_into_pieces, lay_out
-from .._planning.stream import OVERFLOW_FIX, PackStream
+from .._planning.bins import Groups
+from .._planning.pieces import Overflow, Packer, PackStrategy, Pieces, checked_packer, lay_out
+from .._planning.stream import PackStream
 from .._rules import Pad
+from .._rules.media import media_tokens
 from .._rules.packed import PackedRule, check_token_options, padded_options
 from .._rules.settings import as_rules, freeze_rules
 from .fields import SampleReader
+from .media import MediaFields
 from .tokens import read_per_token, write_all
+
+_OVERFLOW_FIX = "Raise the length, or choose overflow='truncate' or overflow='split'."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -31,9 +37,11 @@ class Pack(Batcher):
         length: The tokens in a row.
         rules: The fields with a `Pad` rule are packed in step; by default that is `input_ids`. Other fields keep
             one entry for each sample. Where one field is packed, a sample may be just that sequence.
-        strategy: As in [`plan_packs`][collatekit.plan_packs].
+        strategy: As in [`plan_packs`][collatekit.plan_packs], or `"wrap"`, which lays the samples end to end and cuts
+            wherever a row ends.
         overflow: What becomes of a sample longer than a row: an `"error"`, `"truncate"` its end, or `"split"` it.
         max_segments: The most samples in a row.
+        align: Start each sample at a multiple of this, with padding before it.
         segment_ids: The key of each token's segment: from 1 in each row, and 0 on padding.
         positions: The key of each token's position: from 0 in each segment, and 0 on padding.
         sample_index: The key of each token's sample. Padding has the number of samples.
@@ -45,12 +53,15 @@ class Pack(Batcher):
     length: int
     rules: Mapping[Any, Any] | None = None
     _: KW_ONLY
-    strategy: Strategy = "best_fit"
-    overflow: Literal["error", "truncate", "split"] = "error"
+    strategy: PackStrategy = "best_fit"
+    overflow: Overflow = "error"
     max_segments: int | None = None
     segment_ids: str = "segment_ids"
     positions: str = "positions"
     sample_index: str = "sample_index"
+    align: int | None = None
+    _packer: ClassVar[Packer]
+    _media: ClassVar[dict[Any, int | None]]
 
     _packed: ClassVar[dict[Any, PackedRule]]
     _lead: ClassVar[Any]  # the key of the packed field that tells the lengths
@@ -59,9 +70,9 @@ class Pack(Batcher):
     @uncompiled
     def __post_init__(self) -> None:
         super().__post_init__()
-        choice("overflow", self.overflow, "error", "truncate", "split")
         self._set(length=integer("length", self.length, 1), rules=freeze_rules(self.rules))
-        self._set(max_segments=check_strategy(self.strategy, self.max_segments))
+        packer = checked_packer(self.length, self.strategy, self.overflow, self.max_segments, self.align, _OVERFLOW_FIX)
+        self._set(_packer=packer, max_segments=packer.max_segments, align=self.align and packer.align)
         rules = as_rules({"input_ids": Pad()} if self.rules is None else self.rules)
         pads = padded_options(rules)
         if not pads:
@@ -76,9 +87,10 @@ class Pack(Batcher):
         if not all(isinstance(key, str) for key in marks.values()) or len(set(keys)) < len(keys):
             raise CollateError(f"segment_ids, positions and sample_index need keys of their own, but all are {keys}.")
         lead = required[0]
-        packed = {key: PackedRule(each, self.length, marks if key == lead else None) for key, each in pads.items()}
-        reader = SampleReader(packed, rules, lead if len(packed) == 1 else None, self.backend, self.device)
-        self._set(_packed=packed, _lead=lead, _reader=reader)
+        shape, media = (self.length, packer.align, packer.wraps), media_tokens(rules)
+        packed = {key: PackedRule(each, *shape, marks if key == lead else None) for key, each in pads.items()}
+        reader = SampleReader([*packed, *media], rules, lead if len(packed) == 1 else None, self.backend, self.device)
+        self._set(_packed=packed, _lead=lead, _reader=reader, _media=media)
 
     def _collate(
         self, samples: Any, plan: tuple[Pieces, Groups] | None = None, sample_indices: Sequence[int] | None = None
@@ -89,15 +101,18 @@ class Pack(Batcher):
             key: lead if key == self._lead else read_per_token(fields, key, rule, lead)
             for key, rule in self._packed.items()
         }
-        if plan is None:
-            pieces = cut_into_pieces(lead, self.length, self.overflow, OVERFLOW_FIX)
-            plan = pieces, group(pieces.length, self.length, self.strategy, self.max_segments)
-        batch, marks = write_all(self._packed, columns, lay_out(*plan, self.rows))
-        return fields.with_others(batch | marks)
+        layout = lay_out(*plan, self.rows) if plan else self._packer.plan(lengths_of(lead), lead.field, self.rows)
+        batch, marks = write_all(self._packed, columns, layout)
+        batch = fields.with_others(batch | marks)
+        if not self._media:
+            return batch
+        media = MediaFields(self._media, fields)
+        media.count_placeholders(lead)
+        return media.add_to_packed(batch, lead, layout)
 
     def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
-        keys = list(dict.fromkeys([self._lead, *self._packed]))
-        return open_packed(batch, keys, self._packed[self._lead], self._reader.rules, like)
+        keys, rule = list(dict.fromkeys([self._lead, *self._packed])), self._packed[self._lead]
+        return open_with_media(batch, self._media, lambda rest: open_packed(rest, keys, rule, self._reader.rules, like))
 
     def stream(self, samples: Iterable[Any]) -> PackStream:
         """An iterator of batches of `rows` rows, from any iterable, in bounded memory.
@@ -108,4 +123,9 @@ class Pack(Batcher):
         """
         if self.rows is None:
             raise CollateError("a stream needs the size of its batches.\nGive Pack rows=.")
-        return PackStream(self, self._packed, self._collate, samples)
+        guarded = [key for key, token in self._media.items() if token is not None]
+        if guarded and self._packer.wraps:
+            raise CollateError(
+                "strategy='wrap' would cut samples across rows.\nUse another with Media.", path=(guarded[0],)
+            )
+        return PackStream(self._packer, self.rows, self._packed, guarded, self._collate, samples)

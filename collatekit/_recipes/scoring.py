@@ -1,10 +1,14 @@
-"""The warning for a batch that has no label to score."""
+"""The warnings for a batch or a sample that has no label to score."""
 
 from __future__ import annotations
 
+import numpy as np
+
 from .._arrays.batch_array import ALL
 from .._backends import HOST, Array, Backend
+from .._base.offsets import Ints
 from .._base.warn import warn
+from .kept import Stretches, padded_rows
 
 
 def has_scored_label(compute: Backend, labels: Array, ignore_index: int, skip_first: bool) -> bool:
@@ -17,11 +21,31 @@ def has_scored_label(compute: Backend, labels: Array, ignore_index: int, skip_fi
         return bool(compute.xp.count_nonzero(labels != ignore_index))
 
 
-def warn_if_unscored(compute: Backend, labels: Array, ignore_index: int, skip_first: bool = False) -> None:
-    if (
-        compute.accelerator
-        or not compute.can_read(labels)
-        or has_scored_label(compute, labels, ignore_index, skip_first)
-    ):
+def warn_if_unscored(
+    compute: Backend,
+    labels: Array,
+    ignore_index: int,
+    skip_first: bool = False,
+    suspects: Ints | None = None,
+    stretches: Stretches | None = None,
+) -> None:
+    """`suspects` are the samples that must have a label each. They are rows, unless `stretches` says where they lie."""
+    if compute.accelerator or not compute.can_read(labels):
         return
-    warn("this batch has no label to score, so its mean loss is NaN. Prompts may fill all that truncation left.")
+    if not has_scored_label(compute, labels, ignore_index, skip_first):
+        warn("this batch has no label to score, so its mean loss is NaN. Prompts may fill all that truncation left.")
+    elif suspects is not None and len(suspects):
+        scored = compute.to_host(labels) != ignore_index
+        if skip_first:
+            scored[:, 0] = False
+        counts = (stretches or padded_rows(scored)).tally(scored, int(suspects.max()) + 1)
+        if not counts[suspects].all():
+            # The text names no sample, so that Python shows it once and not for each batch.
+            warn(
+                "this batch has no label to score in some of its samples, which teach nothing. Truncation may have "
+                "left only their prompts, or their assistant_masks may be all 0."
+            )
+
+
+def longer_than(lengths: Ints, limit: int) -> Ints | None:
+    return np.flatnonzero(lengths > limit) if len(lengths) and lengths.item(lengths.argmax()) > limit else None

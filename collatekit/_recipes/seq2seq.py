@@ -11,18 +11,22 @@ import numpy as np
 
 from .._arrays.batch_array import ALL, BatchArray, sample_axes
 from .._arrays.padding import require_truncate
-from .._arrays.sequences import lengths_of, on_compute
+from .._arrays.sequences import lengths_of, on_compute, pick, splice, with_cells
 from .._backends import Array, Backend
 from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
+from .._base.offsets import offsets_of
+from .._base.options import integer
+from .._base.value import arguments_of
 from .._batches.view import BatchView
+from .._columns.column import Column
 from .._columns.field import as_samples
 from .._rules import Pad
 from .._rules.pad import PadRule
 from .._rules.protocol import BatchedField, Place
 from .._views.masks import last_true
 from .._views.padded import PaddedView
-from .scoring import warn_if_unscored
+from .scoring import longer_than, warn_if_unscored
 from .text import IDS, LABELS, MASK, TextRecipe, carried_attention, following
 from .tokens import read_tokens, write_rule
 
@@ -43,6 +47,8 @@ class Seq2Seq(TextRecipe):
         ignore_index: The label that is not scored.
         label_length: The labels' exact width.
         max_label_length: The labels' greatest width.
+        source: The key of the encoder's input. With another, such as `"input_features"`, that field is left to `rules`,
+            and labels that begin with `decoder_start_id` lose that token, since the shift puts it back.
     """
 
     _: KW_ONLY
@@ -50,6 +56,7 @@ class Seq2Seq(TextRecipe):
     ignore_index: int = -100
     label_length: int | None = None
     max_label_length: int | None = None
+    source: str = IDS
 
     _reads = (IDS, MASK, LABELS)
     _rules: ClassVar[dict[Any, PadRule]]  # of the per-token fields beside the ids and the labels
@@ -57,7 +64,18 @@ class Seq2Seq(TextRecipe):
 
     @uncompiled
     def __post_init__(self) -> None:
+        if not isinstance(self.source, str) or self.source == LABELS:
+            raise CollateError(f"source must be the key of the encoder's input, but is {self.source!r}.")
+        if self.source != IDS:
+            self._set(_reads=(LABELS,), _per_token=(), _leaders=(LABELS,), _built=(), _bare=None)
         super().__post_init__()
+        self._reader.source = self.source
+        if self.source != IDS:  # else the ids' rule checks it
+            integer("pad_id", self.pad_id, -(2**31), 2**31 - 1)
+        if self.source != IDS and (given := arguments_of(self).keys() & {"side", "length", "max_length", "buckets"}):
+            raise CollateError(
+                f"{', '.join(sorted(given))} would be for input_ids.\nGive that to the rule of {self.source!r}."
+            )
         self._normalize_integers(decoder_start_id=None, ignore_index=None, label_length=0, max_label_length=0)
         multiple_of = self.multiple_of if self.label_length is None else None
         widths = {"length": self.label_length, "max_length": self.max_label_length, "multiple_of": multiple_of}
@@ -71,22 +89,31 @@ class Seq2Seq(TextRecipe):
 
     def _collate(self, samples: Any) -> Any:
         fields = self._reader.open(as_samples(samples), self.rows)
-        ids = self._checked(read_tokens(fields, IDS))
-        values, mask, extent = self._pad_ids(ids, carried_attention(fields, ids))
-        batch, labels, like_labels = {IDS: values, MASK: mask}, None, self._like_labels()
+        batch, ids, extent = {}, None, None
+        if self.source == IDS:
+            ids = self._checked(read_tokens(fields, IDS))
+            batch[IDS], batch[MASK], extent = self._pad_ids(ids, carried_attention(fields, ids))
+        elif self.source not in fields.values:
+            fields.field(self.source)  # raises
+        media, like_labels = self._read_media(fields, ids), self._like_labels()
+        labels = self._checked(read_tokens(fields, LABELS)) if LABELS in fields or like_labels else None
+        leader = ids or labels
+        others = {} if leader is None else self._read_followers(fields, self._rules, leader, labels)
         label_extent = extent
-        if LABELS in fields or like_labels:
-            labels = read_tokens(fields, LABELS)
-            name = "max_label_length" if self.label_length is None else "label_length"
-            require_truncate(labels.field, lengths_of(labels), self._labels_rule.spec.widths[0], self.truncate, name)
+        if labels is not None:
+            if self.source != IDS and self.decoder_start_id is not None:
+                labels, others = _without_start(labels, others, self.decoder_start_id)
+            name, lengths = "max_label_length" if self.label_length is None else "label_length", lengths_of(labels)
+            require_truncate(labels.field, lengths, self._labels_rule.spec.widths[0], self.truncate, name)
             padded, label_extent = write_rule(self._labels_rule, on_compute(labels))
-            warn_if_unscored(labels.compute, padded, self.ignore_index)
+            cut = longer_than(lengths, padded.shape[1]) if self.truncate else None
+            warn_if_unscored(labels.compute, padded, self.ignore_index, False, cut)
             batch[LABELS] = labels.deliver(padded)
             if self.decoder_start_id is not None:
                 batch[DECODER_IDS] = labels.deliver(self._decoder_ids(labels.compute, padded))
-        for key, column in self._read_followers(fields, self._rules, ids, labels).items():
+        for key, column in others.items():
             (batch[key],) = write_rule(self._rules[key], column, label_extent if key in like_labels else extent)
-        return self._finish(batch, fields)
+        return self._finish(batch, fields, media)
 
     def _decoder_ids(self, compute: Backend, labels: Array) -> Array:
         """The labels moved right, behind the start id."""
@@ -102,16 +129,20 @@ class Seq2Seq(TextRecipe):
     def _made(self) -> Collection[str]:
         return []
 
+    @property
+    def _source_rules(self) -> dict[Any, Any]:
+        return self._reading_rules if self.source == IDS else self._reader.rules
+
     @cached_property
     def _label_reading_rules(self) -> dict[Any, Any]:
         fills = {key: self._followers[key].fill for key in self._like_labels()}
         fills |= {} if self.decoder_start_id is None else {DECODER_IDS: self.pad_id}
         rules = {key: PadRule(Pad(fill, like=LABELS)) for key, fill in fills.items()}
-        return self._reading_rules | rules | {LABELS: self._labels_rule}
+        return self._source_rules | rules | {LABELS: self._labels_rule}
 
-    def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
+    def _open_tokens(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
         has_labels = isinstance(batch, Mapping) and LABELS in batch
-        return self._open_with(batch, like, self._label_reading_rules if has_labels else self._reading_rules)
+        return self._open_with(batch, like, self._label_reading_rules if has_labels else self._source_rules)
 
     def _after_join(self, batch: Any) -> Any:
         """The last label of a row that filled its batch may now have a place among the decoder's inputs."""
@@ -121,6 +152,14 @@ class Seq2Seq(TextRecipe):
         if not labels.dtype.startswith("int"):
             raise CollateError(f"expected integers, but found {labels.dtype}.", path=(LABELS,))
         return batch | {DECODER_IDS: labels.deliver(self._decoder_ids(labels.compute, labels.array))}
+
+
+def _without_start(labels: Column, others: dict[Any, Column], start_id: int) -> tuple[Column, dict[Any, Column]]:
+    labels, lengths = with_cells(labels), lengths_of(labels)
+    starts, begins_so = offsets_of(lengths)[:-1], lengths > 0
+    begins_so[lengths > 0] = labels.compute.to_host(pick(labels, starts[lengths > 0], lengths).flat) == start_id
+    edit = (starts + begins_so, lengths - begins_so, lengths - begins_so)
+    return splice(labels, *edit), {key: splice(column, *edit) for key, column in others.items()}
 
 
 class _LabelsRule(PadRule):

@@ -19,8 +19,12 @@ from .fields import OwnFields
 
 
 def read_tokens(fields: OwnFields, key: Any, leader: Column | None = None, kinds: str = "iu") -> Column:
-    """A field of token ids or flags, in the default integer dtype. It must have the leader's lengths."""
-    field = fields.field(key)
+    """A field that every sample has."""
+    return tokens_in(fields.field(key), leader, kinds)
+
+
+def tokens_in(field: Field, leader: Column | None = None, kinds: str = "iu") -> Column:
+    """Token ids or flags, in the default integer dtype. Each sample that has them must have the leader's length."""
     try:
         column = _tokens_by_core(field, kinds) or as_sequences(_tokens(field, kinds))
         return column if leader is None else _in_step(column, leader)

@@ -6,7 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from .._arrays.arrangement import Extent
+from .._arrays.padding import Padding
 from .._arrays.sequences import on_compute
 from .._backends import HOST, Array
 from .._base.errors import Path
@@ -14,9 +17,9 @@ from .._collator.compiled import CompiledPlan
 from .._collator.planner import add_row_mask
 from .._columns.column import Column
 from .._native.patterns import BY_KEY, LeafPattern, Pattern, RecordPattern
-from .._rules.arrays import ArrayRule
 from .._rules.protocol import CompiledStep
 from .._tree import children, kind_of
+from .documents import ASSISTANT
 from .fields import OwnFields
 from .scoring import has_scored_label
 from .text import IDS, LABELS, MASK, ROW_MASK, is_all_ones
@@ -24,22 +27,38 @@ from .text import IDS, LABELS, MASK, ROW_MASK, is_all_ones
 if TYPE_CHECKING:
     from .._native._core import Table
 
+_LABELS = 4
 _EXTENT = 3  # the slot of the ids' extent among the results: after None, the ids and their mask
 
 
 def compile_unedited(
-    fields: OwnFields, writes: Mapping[Any, tuple[ArrayRule, Column]], ignore_index: int, rows: int | None
+    fields: OwnFields,
+    writes: Mapping[Any, tuple[Any, Column]],
+    flags: Mapping[str, Column],
+    ignore_index: int,
+    rows: int | None,
 ) -> CompiledPlan | None:
-    """For samples like these. `writes` has each key's rule and column, the ids first and the labels second."""
+    """For samples like these. `writes` has each key's rule and column, the ids first and the labels second.
+
+    `flags` are the masks that say what to score.
+    """
     numbers = {field: at for at, field in enumerate(fields.own[key] for key in fields.keys)}
     steps: list[tuple[CompiledStep, int, int, Path]] = []
     for key, (rule, column) in writes.items():
         write: CompiledStep | None = rule.arrangement.compile(on_compute(column) if key == LABELS else column)
         if write is None:
             return None
-        if key == LABELS:
-            write = partial(_write_labels, write, ignore_index, column.output.receiver(column.dtype, 0))
         steps.append((write, numbers[column.field], 0 if key == IDS else _EXTENT, column.field.path or ()))
+    labels_rule, labels = writes[LABELS]
+    for key, column in flags.items():
+        write = Padding(labels_rule.arrangement.spec, False, ["values"]).compile(
+            on_compute(column).replace(dtype="bool")
+        )
+        if write is None:
+            return None
+        steps.append((partial(_hide_labels, write, ignore_index), numbers[column.field], _EXTENT, (key,)))
+    receive = labels.output.receiver(labels.dtype, 0)
+    steps.append((partial(_finish_labels, ignore_index, ASSISTANT in flags, receive), 0, _EXTENT, (LABELS,)))
     if MASK in fields:
         steps.append((_check_mask, numbers[fields.own[MASK]], _EXTENT, (MASK,)))
     kinds = [table.kind for field in numbers if (table := field.table())]
@@ -54,9 +73,19 @@ def compile_unedited(
     return CompiledPlan(pattern, len(leaves), steps, output.state, output.state(), build, finish, rows, *limits)
 
 
-def _write_labels(
-    write: CompiledStep,
+def _hide_labels(
+    write: CompiledStep, ignore_index: int, table: Table, rows: int, extent: Extent, bytes_left: int, results: list[Any]
+) -> int:
+    flags: list[Any] = []
+    if write(table, rows, extent, bytes_left, flags) < 0:
+        return -1
+    np.putmask(results[_LABELS], ~flags[0], ignore_index)
+    return bytes_left
+
+
+def _finish_labels(
     ignore_index: int,
+    each_needs_one: bool,
     receive: Callable[[Any], Array] | None,
     table: Table,
     rows: int,
@@ -64,12 +93,15 @@ def _write_labels(
     bytes_left: int,
     results: list[Any],
 ) -> int:
-    """Declines a batch with nothing to score, so that the recipe warns of it."""
-    bytes_left = write(table, rows, extent, bytes_left, results)
-    if bytes_left < 0 or not has_scored_label(HOST, results[-1], ignore_index, skip_first=True):
+    """Declines a batch that may lack labels to score, so that the recipe warns of it."""
+    labels, (lengths, (width,)) = results[_LABELS], extent
+    if each_needs_one or lengths.item(lengths.argmax()) > width:
+        if not (labels[: table.count, 1:] != ignore_index).any(axis=1).all():
+            return -1
+    elif not has_scored_label(HOST, labels, ignore_index, skip_first=True):
         return -1
     if receive is not None:
-        results[-1] = receive(results[-1])
+        results[_LABELS] = receive(labels)
     return bytes_left
 
 

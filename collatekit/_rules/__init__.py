@@ -2,9 +2,10 @@
 
 from .called import Custom
 from .concat import Concat
+from .media import Media
 from .pad import Pad
 from .plain import Drop, Keep
 from .protocol import Rule, rule_for
 from .stack import Stack
 
-__all__ = ["Concat", "Custom", "Drop", "Keep", "Pad", "Rule", "Stack", "rule_for"]
+__all__ = ["Concat", "Custom", "Drop", "Keep", "Media", "Pad", "Rule", "Stack", "rule_for"]

@@ -86,6 +86,7 @@ def _targets_of(options: Concat) -> list[Any]:
 
 class ConcatRule(ArrayRule):
     bundle = Ragged
+    joins = True
     least_ndim = 1
     rows_first = False
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,13 +10,15 @@ import numpy as np
 
 from .._arrays.batch_array import BatchArray, host_integers
 from .._arrays.fill import is_scalar
+from .._arrays.flattening import FLAT_MARKS, Flattening
 from .._arrays.packing import Packing
 from .._arrays.sequences import lengths_of, with_cells
 from .._backends import HOST, Array
-from .._base.errors import CollateError, require_axes
+from .._base.errors import CollateError, located, require_axes
 from .._base.value import arguments_of
 from .._columns.column import Column
-from .._views.packed import FLAT_MARKS, FlattenedView, PackedView, Segments, document_marks
+from .._views.flattened import FlattenedView
+from .._views.packed import PackedView, Segments
 from .arrays import ArrayRule
 from .pad import Pad
 from .protocol import BatchedField, Rule
@@ -27,45 +30,56 @@ class PackedRule(ArrayRule):
     `write` takes the `PackedLayout` that all the fields share.
     """
 
-    def __init__(self, options: Pad, capacity: int, marks: Mapping[str, str] | None = None, **positions: Any) -> None:
+    def __init__(
+        self,
+        options: Pad,
+        capacity: int,
+        align: int,
+        wraps: bool,
+        marks: Mapping[str, str] | None = None,
+        **positions: Any,
+    ) -> None:
         """`marks` has the key of each role. `positions` are `Packing`'s options for those."""
         super().__init__(options, options.fill)
         self.asked = dict(marks or {})
         self.roles = ("values", *self.asked)
-        self.arrangement = Packing(capacity, options.fill, self.roles, **positions)
+        self.align, self.wraps = align, wraps
+        self.arrangement = Packing(capacity, options.fill, self.roles, align, **positions)
+
+    def segments_of(self, values: Any, marks: Mapping[str, Any]) -> Segments:
+        names, shape = [self.asked["segment_ids"], self.asked["sample_index"]], BatchArray(values).shape[:2]
+        return Segments(marks["segment_ids"], marks["sample_index"], shape, names, self.align, self.wraps)
 
     def view(self, field: BatchedField) -> PackedView:
-        names = [self.asked["segment_ids"], self.asked["sample_index"]]
-        shape = BatchArray(field.value).shape[:2]
-        segments = Segments(field.extras["segment_ids"], field.extras["sample_index"], shape, names)
-        return PackedView(field.value, field.extras, segments)
+        return PackedView(field.value, field.extras, self.segments_of(field.value, field.extras))
 
 
 class FlattenedRule(Rule):
     """Joins a column of sequences into one row, and adds where each ends."""
 
-    def __init__(self, seq_idx: bool, first_position: int) -> None:
+    def __init__(self, flattening: Flattening, fill: int) -> None:
         super().__init__(None)
-        self.first_position = first_position
-        self.seq_idx = seq_idx
-        self.roles = ("values", *FLAT_MARKS, *(["seq_idx"] if seq_idx else []))
+        self.flattening, self.fill = flattening, fill
+        self.roles = ("values", *flattening.roles)
 
     def added_keys(self, key: Any) -> dict[str, Any]:
         return {role: role for role in self.roles[1:]}
 
-    def write_values(self, column: Column) -> Array:
+    def write_values(self, column: Column, fill: Any) -> Array:
         column = with_cells(column)
-        require_axes(column.flat.ndim + 1)
-        return column.deliver(column.flat[None, ...], None)
+        cells = column.flat
+        require_axes(cells.ndim + 1)
+        if self.flattening.has_filler:
+            lengths = lengths_of(column)
+            column.field.spend(int(self.flattening.spans(lengths).sum()) * 8 * math.prod(cells.shape[1:]), None)
+            with located(column.field.path):
+                cells = self.flattening.with_filler(column.compute, cells, column.dtype, lengths, fill)
+        return column.deliver(cells[None, ...], None)
 
     def write_positions(self, column: Column) -> Array:
-        lengths = lengths_of(column)
-        longest = np.arange(self.first_position, self.first_position + lengths.max())
-        positions = HOST.take_runs(longest, np.zeros_like(lengths), lengths)[None]
+        spans, first = self.flattening.spans(lengths_of(column)), self.flattening.first_position
+        positions = HOST.take_runs(np.arange(first, first + spans.item(spans.argmax())), spans * 0, spans)[None]
         return column.output.from_host(positions) if column.dtype == "int64" else column.output.integers(positions)
-
-    def write_marks(self, column: Column) -> dict[str, Any]:
-        return document_marks(lengths_of(column), column.output, self.seq_idx)
 
     def view(self, field: BatchedField) -> FlattenedView:
         key, shape = FLAT_MARKS[0], BatchArray(field.value).shape[:2]
@@ -78,7 +92,12 @@ class FlattenedRule(Rule):
             or shape != (1, offsets[-1])
         ):
             raise CollateError(f"it does not describe tokens of shape {shape}.", path=(key,))
-        return FlattenedView(field.value, field.extras, offsets)
+        lengths = np.diff(offsets)
+        if self.flattening.has_filler:
+            spans, lengths = lengths, host_integers(field.extras["seq_lengths"], "seq_lengths")
+            if lengths.shape != spans.shape or (self.flattening.spans(lengths) != spans).any():
+                raise CollateError(f"it does not agree with {key}.", path=("seq_lengths",))
+        return FlattenedView(field.value, field.extras, lengths, self.flattening, self.fill)
 
 
 def padded_options(rules: Any) -> dict[Any, Pad]:

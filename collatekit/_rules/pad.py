@@ -134,6 +134,11 @@ class PadRule(ArrayRule):
             if len(led.axes) < len(spec.axes):
                 led = led._replace(widths=led.widths * len(spec.axes), several=True)
             spec = led._replace(axes=spec.axes, mode=spec.mode)
+        if place.carried and "lengths" not in roles and (spec.side == "center" or spec.mode != "constant"):
+            raise CollateError(
+                "the samples bring its mask, so that does not tell where they end, as a mode and the centre need.\n"
+                "Add lengths=True."
+            )
         return Padding(spec, self.fill, roles, options.batch_first, options.mask_dtype or "bool", repr(self.leader))
 
     def collate(self, field: Field, extent: Extent | None) -> list[Any]:

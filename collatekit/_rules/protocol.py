@@ -60,6 +60,7 @@ class Rule:
     bundle: Any = None  # the named tuple that holds the added arrays where no key can be added
     makes_arrays = False
     pads = False  # whether a recipe or `Pack` may lay its field out with the tokens
+    joins = False  # whether it puts the samples' elements one after another, in the samples' order
     runs_user_code = False  # then it also has `join`
     has_inverse = False  # whether that code also reads the field back
 

@@ -51,7 +51,7 @@ def check_rule(rule: Any, path: Path | None = None) -> Any:
         raise CollateError(f"the rule is the class {rule.__name__}.\nWrite {rule.__name__}().", path=path)
     if not isinstance(rule, RuleOptions) and not callable(rule):
         raise CollateError(
-            f"found {rule!r}, but expected a rule: Stack(), Pad(), Concat(), Keep(), Drop(), Custom() or a callable.",
+            f"found {rule!r}, but expected a rule, such as Stack(), Pad(), Concat(), Keep(), Drop() or a callable.",
             path=path,
         )
     return rule

@@ -1,4 +1,4 @@
-"""A per-token field of a packed or a flattened batch, read back."""
+"""A per-token field of a packed batch, read back."""
 
 from __future__ import annotations
 
@@ -11,19 +11,20 @@ import numpy as np
 
 from .._arrays.batch_array import BatchArray, host_integers
 from .._arrays.blocks import Blocks
-from .._backends import Array, Backend
+from .._backends import Array
 from .._base.errors import CollateError
-from .._base.offsets import Ints, Shape, offsets_of, runs
+from .._base.offsets import Ints, Shape, offsets_of, round_up
 from .field import FieldView, Taken
-from .like import Like, axes_of, own_lengths
-
-FLAT_MARKS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
+from .like import Like, axes_of
 
 
 class Segments:
     """Where the samples lie in packed rows, as their marks tell. `names` are the marks' keys, for errors."""
 
-    def __init__(self, segment_ids: Any, sample_index: Any, shape: Shape, names: Sequence[str]) -> None:
+    def __init__(
+        self, segment_ids: Any, sample_index: Any, shape: Shape, names: Sequence[str], align: int, wraps: bool
+    ) -> None:
+        self.align, self.wraps = align, wraps
         segments, self.index = host_integers(segment_ids, names[0]), host_integers(sample_index, names[1])
         if not segments.shape == self.index.shape == shape or len(shape) != 2:
             raise CollateError(f"{names[0]} and {names[1]} must have the shape of the packed rows, {shape}.")
@@ -34,15 +35,24 @@ class Segments:
         self.sample_count = int(owners.max(initial=-1)) + 1
         if len(np.unique(owners)) != self.sample_count:
             raise CollateError(f"{names[1]} skips samples.\nCut a packed batch with split, which renumbers them.")
-        self.rows_are_samples = len(rows) == shape[0] and np.array_equal(owners, rows)
-        self._pieces = (owners, rows, starts, stops)
+        self.rows_are_samples = self.sample_count == shape[0] and np.array_equal(owners, rows)
+        self.pieces = (owners, rows, starts, stops)
 
     @cached_property
     def windows(self) -> list[list[tuple[int, slice]]]:
-        """Each sample's pieces. Those of a split one fill whole rows in their order, before the shorter last one."""
-        _, rows, starts, stops = self._pieces
+        """Each sample's pieces. A sample that was cut fills whole rows in their order, and ends in a part of one.
+
+        Only a wrapped one also begins in a part of a row.
+        """
+        owners, rows, starts, stops = self.pieces
+        is_new = (np.diff(owners, prepend=-1) != 0) | (np.diff(rows, prepend=-1) != 0)  # a sample's first in a row
+        stretch, lasts = np.cumsum(is_new) - 1, np.roll(is_new, -1)
+        is_late, is_short = starts[is_new] > 0, round_up(stops[lasts], self.align) < self.index.shape[1]
+        turns = np.where(is_late, 0, 1 + is_short) if self.wraps else is_late | is_short
         windows: list[list[tuple[int, slice]]] = [[] for _ in range(self.sample_count)]
-        for owner, row, start, stop in np.stack(self._pieces, axis=1)[np.lexsort((rows, starts - stops))].tolist():
+        for owner, row, start, stop in np.stack(self.pieces, axis=1)[
+            np.argsort(turns[stretch], kind="stable")
+        ].tolist():
             windows[owner].append((row, slice(start, stop)))
         return windows
 
@@ -68,13 +78,14 @@ class Segments:
         if isinstance(rows, range):
             return rows
         found = np.array(rows, np.int64)
-        whole = self.valid[found, -1] & (self.index[found, 0] == self.index[found, -1])
+        last = max(-self.align, -self.index.shape[1])
+        whole = self.valid[found, last] & (self.index[found, 0] == self.index[found, last])
         places, owners = np.flatnonzero(whole), self.index[found[whole], 0]
         found[places[np.argsort(owners, kind="stable")]] = found[places[np.lexsort((found[whole], owners))]]
         return found.tolist()
 
 
-class _TokenView(FieldView):
+class TokenView(FieldView):
     def __init__(self, value: Any, shape: Shape) -> None:
         self.values = BatchArray(value)
         if self.values.shape[:2] != shape:
@@ -85,14 +96,14 @@ class _TokenView(FieldView):
         return False
 
 
-def _require_token_axis(like: Like | None) -> None:
+def require_token_axis(like: Like | None) -> None:
     if axes_of(like, (0,)) != (0,):
         raise CollateError(
             "an output of flattened or packed rows has its tokens on axis 0 of a sample.\nLeave axis= out."
         )
 
 
-class PackedView(_TokenView):
+class PackedView(TokenView):
     """`samples` counts samples, and `take` packed rows."""
 
     def __init__(self, value: Any, marks: dict[str, Any], segments: Segments) -> None:
@@ -135,55 +146,11 @@ class PackedView(_TokenView):
             marks["sample_index"] = mark.output.integers(np.concatenate(index), None, mark.dtype)
         return Blocks([view.values for view in views]).concat(), marks
 
+    def with_fill(self, value: Any, fill: Any) -> FieldView:
+        return PackedView(value, {}, self.segments)
+
     def follower(self, value: Any, like: Like | None) -> FieldView:
-        _require_token_axis(like)
+        require_token_axis(like)
         if like and like.lengths is not None:
             raise CollateError("an output of packed rows has an entry for each token.\nLeave Like's lengths= out.")
         return PackedView(value, {}, self.segments)
-
-
-class FlattenedView(_TokenView):
-    """One row that holds all documents, which are what `samples` and `take` count."""
-
-    def __init__(self, value: Any, marks: dict[str, Any], offsets: Ints) -> None:
-        super().__init__(value, (1, int(offsets[-1])))
-        self.marks, self.offsets, self.count = marks, offsets, len(offsets) - 1
-
-    def samples(self, rows: Sequence[int]) -> list[Any]:
-        ends = self.offsets.tolist()
-        return self.values.pieces((0, slice(ends[row], ends[row + 1])) for row in rows)
-
-    def take(self, rows: Sequence[int], trim: bool) -> Taken:
-        picked = np.array(rows, np.int64)
-        lengths = self.offsets[picked + 1] - self.offsets[picked]
-        values = self.values.deliver(self.values.select(runs(self.offsets[picked], lengths), 1))
-        return values, self._marks_for(lengths)
-
-    def join(self, views: Sequence[FlattenedView]) -> Taken:
-        lengths = np.concatenate([np.diff(view.offsets) for view in views])
-        return Blocks([view.values for view in views]).concat(1), self._marks_for(lengths)
-
-    def _marks_for(self, lengths: Ints) -> dict[str, Any]:
-        if not self.marks:
-            return {}
-        return document_marks(lengths, BatchArray(self.marks[FLAT_MARKS[0]]).output, "seq_idx" in self.marks)
-
-    def valid_mask(self) -> Array:
-        return np.ones(self.values.shape[:2], bool)
-
-    def follower(self, value: Any, like: Like | None) -> FieldView:
-        _require_token_axis(like)
-        if like is None or like.lengths is None:
-            return FlattenedView(value, {}, self.offsets)
-        led = np.diff(self.offsets)[:, None]
-        return FlattenedView(value, {}, offsets_of(own_lengths(like.lengths, lambda: led, led.shape)[:, 0]))
-
-
-def document_marks(lengths: Ints, output: Backend, seq_idx: bool) -> dict[str, Any]:
-    """What tells flash attention where the documents of a flattened batch end."""
-    offsets, longest = offsets_of(lengths), int(lengths.max(initial=0))
-    ends = [output.integers(offsets, None, "int32") for _ in "qk"]
-    marks = dict(zip(FLAT_MARKS, [*ends, longest, longest], strict=True))
-    if seq_idx:
-        marks["seq_idx"] = output.from_host(np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)[None])
-    return marks

@@ -1,0 +1,48 @@
+"""Why a model may give a sample something else in a batch than alone, as far as the batch's form tells."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._batches.view import BatchView
+from .._views.flattened import FlattenedView
+from .._views.joined import JoinedView
+from .._views.padded import PaddedView
+
+DROPOUT = "The model gives two results for one batch: dropout or other noise is on. Call eval(), or turn training off."
+_TOGETHER = (
+    "Documents that share a row attend to each other. An all-ones attention_mask joins them, as does use_cache=True "
+    "in transformers. Pass position_ids and no 2-D mask, or the mask that segment_mask makes."
+)
+_FLASH = "Flash attention reads packed rows only by cu_seq_lens_q and its kin: pass cu_seq_lens=True."
+_CUT = "A sample that is cut across rows loses its context at the cut. Check with a strategy that cuts none."
+_ORDER = "A joined field keeps the samples' order, which packed tokens do not. Give images and audio the rule Media()."
+_POSITIONS = (
+    "Left padding without positions: a sample's first token is not at position 0. Pass position_ids that count real "
+    "tokens only, which CausalLM(position_ids=True) adds."
+)
+_MEAN = "A mean, sum or maximum runs over padding. Multiply by the mask, and divide by the mask's sum."
+_MASK = "The mask is ignored: the model is not given it, or some layer does not use it."
+_NO_MASK = "The batch has padding, but no mask for the model: give the rule mask=True."
+_ACROSS = "Something works across samples, such as batch normalization in training, or indices that were not shifted."
+_ROUNDING = "If the difference is small, it may be rounding in half precision. Then raise the tolerance."
+
+
+def likely_causes(view: BatchView, batch: Any, is_by_token: bool) -> list[str]:
+    views, causes = [leaf.view for leaf in view.leaves], []
+    padded = [each for each in views if isinstance(each, PaddedView)]
+    if view.segments is not None or any(isinstance(each, FlattenedView) for each in views):
+        causes.append(_TOGETHER)
+        if view.segments is not None:
+            owners, rows = view.segments.pieces[:2]
+            causes += [_FLASH] * (isinstance(batch, Mapping) and "cu_seq_lens_q" not in batch)
+            causes += [_CUT] * (len(np.unique([owners, rows], axis=1)[0]) > view.segments.sample_count)
+            causes += [_ORDER] * any(isinstance(each, JoinedView) for each in views)
+    elif padded:
+        causes += [_POSITIONS] * any(each.spec.side != "right" for each in padded)
+        causes += [_MEAN] * (not is_by_token)
+        causes.append(_MASK if any(each.extras for each in padded) else _NO_MASK)
+    return [*causes, _ACROSS, _ROUNDING]

@@ -1,0 +1,100 @@
+"""Positions on three axes, as Qwen2-VL has them. A batch has those axes first; inside, they come last."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._arrays.batch_array import ALL, BatchArray
+from .._arrays.joining import Joining
+from .._arrays.sequences import beside, lengths_of, on_compute
+from .._backends import Array
+from .._base.dtypes import info
+from .._base.errors import located
+from .._base.warn import warn
+from .._batches.view import BatchView
+from .._columns.column import Column
+from .._columns.field import Field
+from .._columns.reading import read, with_arrays
+from .._views.edited import EditedView
+from .._views.record import Member
+from .boundaries import POSITIONS
+
+AXES = 3
+_JOINING = Joining(1, ("values",))
+_EITHER = (
+    f"position_ids of 3 by 3 could be ({AXES}, n) or (n, k), and are taken for (n, k). "
+    "If they are rotary positions, batch them with a longer sample."
+)
+
+
+def read_rotary(field: Field, ids: Column, is_padded: bool) -> Column | None:
+    """The field as sequences with a cell of three for each token. None unless every sample has the shape `(3, n)`."""
+    table = field.table()
+    if field.present is not field.values or (table is not None and table.ndim != 2):
+        return None
+    with located(field.path):
+        column, lengths = read(field), lengths_of(ids)
+        if table is None:
+            shapes = list(map(tuple, with_arrays(column).shapes))
+        else:
+            shapes = list(zip(table.sizes(0), table.sizes(1), strict=True))
+        if len(shapes) < len(lengths) or any(len(shape) != 2 or shape[0] != AXES for shape in shapes):
+            return None
+        if (lengths == AXES).all() and shapes[0][1] != AXES:
+            return None
+        if (lengths == AXES).all() and is_padded:  # the other forms take no (n, k)
+            warn(_EITHER)
+            return None
+        column.require_lengths(np.array([shape[1] for shape in shapes]), lengths, "'input_ids'")
+        if info(column.dtype).kind not in "iu":
+            raise field.error(0, f"expected integers, but found {column.dtype}.")
+        column = read(field.with_values(field.values, range(len(lengths))), ids.dtype)
+        joined = BatchArray(_JOINING.write(on_compute(column))[0])
+    cells = joined.compute.move_axis(joined.array, 0, 1)
+    return beside(Column(field, joined.compute, column.output, joined.dtype, flat=cells, lengths=lengths), ids)
+
+
+def axes_first(positions: Array, text: Array | None = None) -> Array:
+    """`(B, L, 3)` as `(3, B, L)`. The `text` positions, if there are any, lead as a fourth axis."""
+    source = BatchArray(positions)
+    compute, array = source.compute, source.compute.move_axis(source.array, -1, 0)
+    if text is not None:
+        array = compute.concat([BatchArray(text).array[None, ...], array])
+    return source.output.place_of_batch(positions).adopt(array, compute, source.dtype, 1)
+
+
+def open_with_rotary(batch: Any, axes: int, open_plain: Callable[[Any], BatchView]) -> BatchView:
+    """`axes` is the number that such a batch has."""
+    if not isinstance(batch, Mapping) or getattr(batch.get(POSITIONS), "ndim", 0) != 3:
+        return open_plain(batch)
+    source = BatchArray(batch[POSITIONS])
+    if source.shape[0] != axes or source.shape[1:] != getattr(batch.get("input_ids"), "shape", None):
+        return open_plain(batch)
+    if source.shape == (AXES,) * 3 and not _has_padding_as_rotary(source, batch.get("attention_mask")):
+        return open_plain(batch)
+    view = open_plain({**batch, POSITIONS: source.deliver(source.compute.move_axis(source.array, 0, -1))})
+
+    def to_sample(sample: dict[Any, Any]) -> dict[Any, Any]:
+        own = BatchArray(sample[POSITIONS])
+        turned = own.compute.move_axis(own.compute.slice(own.array, (ALL, slice(axes - AXES, axes))), 1, 0)
+        return sample | {POSITIONS: own.deliver(turned)}
+
+    root = EditedView(view.root.view, lambda part: part | {POSITIONS: axes_first(part[POSITIONS])}, to_sample)
+    return replace(
+        view, root=view.root._replace(view=root), leaves=[*view.leaves, Member((), root)], goes_by_structure=False
+    )
+
+
+def _has_padding_as_rotary(source: BatchArray, mask: Any) -> bool:
+    """Three rows of three tokens have one shape in both forms. Only the zeros on their padding can tell them apart."""
+    if getattr(mask, "shape", None) == (AXES, AXES):
+        is_padding, positions = BatchArray(mask).host() == 0, source.host()
+        fits = [not positions[:, is_padding].any(), not positions[is_padding].any()]
+        if fits[0] != fits[1]:
+            return fits[0]
+    warn(_EITHER)
+    return False

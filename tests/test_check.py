@@ -1,0 +1,92 @@
+"""`check` on a small model with each of the classic mistakes. `tests/with_models` has real ones."""
+
+import numpy as np
+import pytest
+
+import collatekit as ck
+
+ROWS = [[1, 2, 3, 4], [5], [6, 7]]
+LIKE = {"states": "input_ids"}
+EMBEDDINGS = np.random.default_rng(0).normal(size=(10, 4)).astype("float32")
+
+
+def encoder(lib, heeds_mask=True, heeds_positions=True, masked_mean=True, noise=None):
+    """One layer of attention, in the library of the batch."""
+    xp = getattr(lib.module, "numpy", lib.module) if lib.name == "jax" else lib.module
+
+    def model(batch):
+        ids = lib.host(batch.pop("input_ids"))
+        real = lib.host(batch["attention_mask"]) if "attention_mask" in batch else ids > 0
+        groups = lib.host(batch["segment_ids"]) if "segment_ids" in batch else real
+        groups = groups if heeds_mask else np.ones_like(ids)
+        positions = lib.host(batch["position_ids"]) if heeds_positions else np.arange(ids.shape[1])
+        inputs = lib(EMBEDDINGS[ids] + np.sin(positions, dtype="float32")[..., None])
+        weights = lib(groups[:, :, None] == groups[:, None, :], "float32")
+        states = xp.matmul(weights, inputs) * (1 if noise is None else noise.random())
+        kept = lib(real[..., None] if masked_mean else np.ones((*ids.shape, 1)), "float32")
+        outputs = {"states": states, "loss": xp.sum(states), "cache": object()}
+        return (
+            outputs
+            if "segment_ids" in batch
+            else outputs | {"pooled": xp.sum(states * kept, axis=1) / xp.sum(kept, axis=1)}
+        )
+
+    return model
+
+
+@pytest.mark.parametrize("form", [{}, {"side": "left"}, {"pack": 8}, {"length": 6}])
+def test_a_right_model_passes(lib, form):
+    found = ck.check(
+        ck.CausalLM(0, position_ids=True, **form, **lib.options), encoder(lib), [[1, 2, 3], [4, 5]], like=LIKE
+    )
+    assert type(found) is float and found < 1e-6
+
+
+@pytest.mark.filterwarnings("ignore:this batch has no label")
+@pytest.mark.parametrize(
+    ("form", "mistake", "output", "hint"),
+    [
+        ({}, {"heeds_mask": False}, None, "The mask is ignored"),
+        ({"side": "left"}, {"heeds_positions": False}, None, "Left padding without positions"),
+        ({"pack": 8}, {"heeds_mask": False}, "states", "An all-ones attention_mask joins them"),
+        ({}, {"masked_mean": False}, "pooled", "A mean, sum or maximum runs over padding"),
+        ({}, {"noise": np.random.default_rng(0)}, None, "dropout"),
+    ],
+)
+def test_each_classic_mistake_is_named(lib, form, mistake, output, hint):
+    recipe = ck.CausalLM(0, position_ids=True, **form, **lib.options)
+    with pytest.raises(ck.CollateError, match=hint) as caught:
+        ck.check(recipe, encoder(lib, **mistake), ROWS, like=LIKE)
+    assert output is None or caught.value.path == (output,)
+    assert ("dropout" in str(caught.value)) == (hint == "dropout")
+    assert caught.value.sample in ((0, 1, 2) if hint == "dropout" or "pack" in form else (1, 2))  # 0 has no padding
+    assert ck.check(recipe, encoder(lib, **mistake), ROWS, like=LIKE, tolerance=10) > 1e-2
+
+
+def test_any_batch_and_any_tree_of_outputs():
+    graphs = ck.Collator({"x": ck.Concat(offsets=True), "other": ck.Concat()}, rows=4, skip_none=True)
+    samples = [None, *[{"x": row, "other": row} for row in ROWS]]
+    assert ck.check(graphs, lambda batch: {"x": (batch["x"] * 2, None)}, samples, like={"x": "x"}) == 0
+    with pytest.raises(ck.CollateError, match=r"sample 3, field \['x'\]\[0\]"):
+        ck.check(graphs, lambda batch: {"x": (batch["x"].cumsum(),)}, samples, like={"x": "x"})
+    pairs = ck.Collator((ck.Pad(mask=True), None))
+    assert ck.check(pairs, lambda batch: {"out": batch[0].values}, [(row, 1) for row in ROWS], like={"out": 0}) == 0
+    assert ck.check(ck.Collator(ck.Pad(mask=True)), lambda it: {"out": it.values}, ROWS, like={"out": ()}) == 0
+    masked = ck.MaskedLM(0, 1, 9, special_ids=[], probability=1)
+    assert ck.check(masked, lambda it: {"input_ids": it["input_ids"]}, ROWS, like={"input_ids": "input_ids"}) == 0
+
+
+@pytest.mark.parametrize(
+    ("model", "like", "message"),
+    [
+        (lambda batch: batch["x"], None, "expected a dict"),
+        (lambda batch: {"loss": np.float32(1)}, None, "more than its loss"),
+        (lambda batch: {"out": batch["x"]}, None, r"sample 1.*like=\{'out'"),
+        (lambda batch: {"out": batch["x"]}, {"typo": "x"}, "like= names"),
+        (lambda batch: {"out": batch["x"]}, {"out": "typo"}, "no array field"),
+        (lambda batch: {"out": batch["x"] * np.nan}, {"out": "x"}, "has NaN"),
+    ],
+)
+def test_what_cannot_be_compared(model, like, message):
+    with pytest.raises(ck.CollateError, match=f"(?s){message}"):
+        ck.check(ck.Collator({"x": ck.Pad(mask=True)}), model, [{"x": row} for row in ROWS], like=like)
