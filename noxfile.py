@@ -84,7 +84,7 @@ def containers(session):
 @nox.session(tags=["tests"])
 def pipelines(session):
     """Conversions between libraries, real models and other loaders, and the whole manual."""
-    packages = ["transformers", "accelerate", "datasets", "grain", "torchdata", "ray[data]", "pillow", *TABLES]
+    packages = ["transformers", "trl", "accelerate", "datasets", "grain", "torchdata", "ray[data]", "pillow", *TABLES]
     paths = [
         "tests/with_models",
         "tests/with_pipelines",

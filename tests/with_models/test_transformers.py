@@ -7,6 +7,7 @@ import transformers as hf
 from tokenizers import Tokenizer, models
 
 import collatekit as ck
+from tests.with_models.tiny import llama
 
 RNG = np.random.default_rng(0)
 DOCUMENTS = [RNG.integers(5, 50, length).tolist() for length in (9, 3, 14, 6, 2)]
@@ -20,15 +21,6 @@ def tokenizer(side="right"):
 
 def samples(**more):
     return [{"input_ids": ids} | {key: make(ids) for key, make in more.items()} for ids in DOCUMENTS]
-
-
-def llama(attention="sdpa"):
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
-    config = hf.LlamaConfig(
-        vocab_size=50, initializer_range=0.3, use_cache=False, attn_implementation=attention, **sizes
-    )
-    return hf.LlamaForCausalLM(config).eval().requires_grad_(False)
 
 
 def t5():
