@@ -13,8 +13,9 @@ from .kept import Stretches, padded_rows
 
 def has_scored_label(compute: Backend, labels: Array, ignore_index: int, skip_first: bool) -> bool:
     """`labels` has the tokens on its last axis. The first is not scored where the model shifts."""
-    if compute is HOST and labels.size and labels.shape[-1] > skip_first and labels.item(+skip_first) != ignore_index:
-        return True  # without a prompt, the first label settles it
+    is_quick = compute is HOST and labels.size and labels.shape[-1] > skip_first
+    if is_quick and (labels.item(+skip_first) != ignore_index or labels.item(-1) != ignore_index):
+        return True  # the first label settles it where there is no prompt, and the last where there is no padding
     if skip_first:
         labels = compute.slice(labels, (ALL, slice(min(1, labels.shape[1]), labels.shape[1])))
     with compute.scope():
