@@ -5,6 +5,11 @@ theme:
 nav:
   - index.md
   - choosing.md
+  - chat.md
+  - pretraining.md
+  - preference.md
+  - vision-language.md
+  - speech.md
   - rules.md
   - operations.md
   - types.md
