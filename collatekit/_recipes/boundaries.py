@@ -63,7 +63,7 @@ def find_boundaries(
     is_later = np.diff(owners, prepend=-1) == 0  # than its sample's first real token
     starts = {}
     if SEQ_LENGTHS in keys:
-        starts[SEQ_LENGTHS] = _by_lengths(required(fields.peek(SEQ_LENGTHS)), offsets, real, owners)
+        starts[SEQ_LENGTHS] = _by_lengths(fields.peek(SEQ_LENGTHS), offsets, real, owners)
     if SEGMENTS in keys:
         starts[SEGMENTS] = np.diff(segments[real], prepend=0) != 0
     if positions is not None:

@@ -69,6 +69,7 @@ class Seq2Seq(TextRecipe):
         if self.source != IDS:
             self._set(_reads=(LABELS,), _per_token=(), _leaders=(LABELS,), _built=(), _bare=None)
         super().__post_init__()
+        self._normalize_integers(decoder_start_id=None, ignore_index=None, label_length=0, max_label_length=0)
         self._reader.source = self.source
         if self.source != IDS:  # else the ids' rule checks it
             integer("pad_id", self.pad_id, -(2**31), 2**31 - 1)
@@ -76,7 +77,6 @@ class Seq2Seq(TextRecipe):
             raise CollateError(
                 f"{', '.join(sorted(given))} would be for input_ids.\nGive that to the rule of {self.source!r}."
             )
-        self._normalize_integers(decoder_start_id=None, ignore_index=None, label_length=0, max_label_length=0)
         multiple_of = self.multiple_of if self.label_length is None else None
         widths = {"length": self.label_length, "max_length": self.max_label_length, "multiple_of": multiple_of}
         labels = _LabelsRule(Pad(self.ignore_index, truncate=self.truncate, **widths))  # type: ignore[arg-type]
