@@ -105,6 +105,7 @@ def seen_by_flash_attention(lib, batch):
 def test_documents_stay_apart_in_every_joined_form(lib, rng):
     how, shift, eos = rng.choice(["seq_lengths", "position_ids", "pack"]), rng.random() < 0.5, rng.choice([None, 99])
     align, first, tokens = rng.choice([None, None, 2, 4]), rng.choice([0, 2]), itertools.count(1)
+    eos = None if how == "pack" else eos  # stored rows refuse it
     form = rng.choice([{"flatten": True}, {"flatten": True, "multiple_of": 8}, {"pack": 24, "cu_seq_lens": True}])
     groups = [
         [list(itertools.islice(tokens, rng.randint(2, 5))) for _ in range(rng.randint(1, 3))]
@@ -299,3 +300,27 @@ def test_a_source_that_is_no_tokens(lib):
         ck.Seq2Seq(0, source="features")([{"labels": [1]}])
     with pytest.raises(ck.CollateError, match="length would be for input_ids"):
         ck.Seq2Seq(0, source="features", length=3)
+
+
+@pytest.mark.parametrize("form", [{}, {"flatten": True}])
+def test_an_end_token_does_not_hide_that_nothing_is_marked(form):
+    with pytest.warns(UserWarning, match="but their end token"):
+        ck.CausalLM(0, eos_id=7, **form)([ROW | {"assistant_masks": [0] * 4}, ROW | {"assistant_masks": [0, 0, 1, 1]}])
+
+
+def test_stored_rows_take_no_end_token_and_need_their_sample_index():
+    row = {key: rows[0] for key, rows in ck.Pack(4, strategy="wrap")([[1, 2, 3], [4, 5, 6]]).items()}
+    with pytest.raises(ck.CollateError, match="before packing"):
+        ck.CausalLM(0, flatten=True, eos_id=7)([row])
+    del row["sample_index"]
+    with pytest.warns(UserWarning, match="lack sample_index"):
+        ck.CausalLM(0, flatten=True)([row])
+
+
+def test_the_hints_for_several_documents_keep_them_apart():
+    sample = ROW | {"position_ids": [0, 1, 0, 1]}
+    with pytest.raises(ck.CollateError, match="no rule"):
+        ck.CausalLM(0, flatten=True, rules={"position_ids": ck.Pad(like="input_ids")})([sample])
+    with pytest.raises(ck.CollateError, match="Raise pack, or use flatten=True"):
+        ck.CausalLM(0, pack=3, truncate="right")([sample])
+    assert ck.CausalLM(0, flatten=True)([sample])["cu_seq_lens_q"].tolist() == [0, 2, 4]

@@ -34,7 +34,7 @@ def encoder(lib, heeds_mask=True, heeds_positions=True, masked_mean=True, noise=
     return model
 
 
-@pytest.mark.parametrize("form", [{}, {"side": "left"}, {"pack": 8}, {"length": 6}])
+@pytest.mark.parametrize("form", [{}, {"side": "left"}, {"pack": 8}])
 def test_a_right_model_passes(lib, form):
     found = ck.check(
         ck.CausalLM(0, position_ids=True, **form, **lib.options), encoder(lib), [[1, 2, 3], [4, 5]], like=LIKE
@@ -90,3 +90,21 @@ def test_any_batch_and_any_tree_of_outputs():
 def test_what_cannot_be_compared(model, like, message):
     with pytest.raises(ck.CollateError, match=f"(?s){message}"):
         ck.check(ck.Collator({"x": ck.Pad(mask=True)}), model, [{"x": row} for row in ROWS], like=like)
+
+
+@pytest.mark.parametrize(
+    ("form", "reason"),
+    [({"length": 6}, "as wide alone"), ({"multiple_of": 8}, "as wide alone"), ({"pack": 3}, "share")],
+)
+def test_a_check_that_can_see_nothing_says_so(form, reason):
+    def leaky(batch):
+        return {"states": batch["input_ids"].cumsum(1)}
+
+    with pytest.warns(UserWarning, match=reason):
+        assert ck.check(ck.CausalLM(0, **form), leaky, [[1, 2, 3], [4, 5]], like=LIKE) == 0
+
+
+def test_the_documents_of_a_flattened_sample_are_each_run_alone():
+    samples = [{"input_ids": [1, 2, 3, 4], "seq_lengths": [2, 2]}, {"input_ids": [0, 0], "seq_lengths": [2]}][::-1]
+    with pytest.raises(ck.CollateError, match=r"(?s)sample 1.*attend to each other"):
+        ck.check(ck.CausalLM(9, flatten=True), lambda it: {"states": it["input_ids"].cumsum(1)}, samples, like=LIKE)

@@ -122,7 +122,7 @@ def test_what_media_allows_and_where():
     assert ck.CausalLM(0, pack=5, rules=RULES).from_columns(columns)["image"].tolist() == [[2], [1]]
 
 
-@pytest.mark.parametrize("rule", [ck.Concat(), None])
+@pytest.mark.parametrize("rule", [ck.Concat(), ck.Stack(), None])
 def test_packing_warns_of_images_in_the_samples_order(rule):
     samples = [{"input_ids": ids, "pixel_values": [[len(ids)]]} for ids in ([9, 1], [9, 2, 2])]
     with pytest.warns(UserWarning, match=r"rules=\{'pixel_values': Media\(\)\}"):
@@ -180,3 +180,21 @@ def test_positions_with_their_axes_last_stay(lib):
         assert tuple(ck.CausalLM(0)(samples[:1])["position_ids"].shape) == (1, 3, 3)
     with pytest.raises(ck.CollateError, match=r"sample 1, field \['position_ids'\]: length 2, but"):
         ck.CausalLM(0)([with_positions(lib, 4), with_positions(lib, 2) | {"input_ids": [1] * 5}])
+
+
+@pytest.mark.parametrize("form", [{"overflow": "split"}, {"strategy": "wrap"}])
+def test_no_sample_with_media_is_cut_across_rows(form):
+    with pytest.raises(ck.CollateError, match=r"sample 0.*cut across rows"):
+        ck.CausalLM(0, pack=2, rules={"image": ck.Media()}, **form)([seeing([9, 1, 9]), seeing([9])])
+
+
+@pytest.mark.parametrize("rule", [None, ck.Concat(offsets=True)])
+def test_no_image_is_repeated_for_each_document(rule):
+    sample = {"input_ids": [9, 1, 2, 3], "seq_lengths": [2, 2], "pixel_values": [[1.0]]}
+    with pytest.raises(ck.CollateError, match="which of the sample's documents"):
+        ck.CausalLM(0, flatten=True, rules={"pixel_values": rule})([sample])
+
+
+def test_text_beside_rotary_samples_needs_positions_too(lib):
+    with pytest.raises(ck.CollateError, match=r"(?s)sample 1.*Give every sample its positions"):
+        ck.CausalLM(0)([with_positions(lib, 4), {"input_ids": lib([1, 2])}])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ _TOGETHER = (
     "Documents that share a row attend to each other. An all-ones attention_mask joins them, as does use_cache=True "
     "in transformers. Pass position_ids and no 2-D mask, or the mask that segment_mask makes."
 )
+_NO_LIKE = "The output has an entry for each token, but like= does not name its field."
 _FLASH = "Flash attention reads packed rows only by cu_seq_lens_q and its kin: pass cu_seq_lens=True."
 _CUT = "A sample that is cut across rows loses its context at the cut. Check with a strategy that cuts none."
 _ORDER = "A joined field keeps the samples' order, which packed tokens do not. Give images and audio the rule Media()."
@@ -35,6 +37,7 @@ def likely_causes(view: BatchView, batch: Any, is_by_token: bool) -> list[str]:
     views, causes = [leaf.view for leaf in view.leaves], []
     padded = [each for each in views if isinstance(each, PaddedView)]
     if view.segments is not None or any(isinstance(each, FlattenedView) for each in views):
+        causes += [_NO_LIKE] * (not is_by_token)
         causes.append(_TOGETHER)
         if view.segments is not None:
             owners, rows = view.segments.pieces[:2]
@@ -46,3 +49,18 @@ def likely_causes(view: BatchView, batch: Any, is_by_token: bool) -> list[str]:
         causes += [_MEAN] * (not is_by_token)
         causes.append(_MASK if any(each.extras for each in padded) else _NO_MASK)
     return [*causes, _ACROSS, _ROUNDING]
+
+
+def blind_spot(view: BatchView, alone: Sequence[BatchView]) -> str | None:
+    """Why the samples meet nothing in the batch that they do not meet alone, if that is so."""
+    if view.segments is not None:
+        rows = np.unique(view.segments.pieces[:2], axis=1)[1]
+        return "no two samples share a packed row. Use shorter ones" if len(set(rows.tolist())) == len(rows) else None
+    if _widths(view) and all(_widths(each) == _widths(view) for each in alone):
+        return "a sample is as wide alone as in the batch. Vary the lengths, and leave out options that fix the width"
+    return None
+
+
+def _widths(view: BatchView) -> list[int]:
+    padded = [leaf.view for leaf in view.leaves if isinstance(leaf.view, PaddedView)]
+    return [math.prod(each.values.shape) // max(view.count or 1, 1) for each in padded]

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._arrays.batch_array import BatchArray
 from .._base.errors import MAX_DEPTH, CollateError, Path, located
+from .._base.warn import warn
 from .._batches.view import BatchView
 from .._collator.batcher import Batcher, view_of
 from .._collator.collator import Collator
@@ -20,7 +21,7 @@ from .._tree import children, is_array, kind_of, map_arrays
 from .._views.field import FieldView, plain_view
 from .._views.like import field_named
 from .._views.record import Member, follow
-from .causes import DROPOUT, likely_causes
+from .causes import DROPOUT, blind_spot, likely_causes
 
 Results = dict[Path, np.ndarray[Any, Any]]  # one sample's arrays, on the host
 
@@ -63,14 +64,20 @@ def check(
     together = _results(collator, model, batch, like, len(numbers))
     alone: list[Results] = []
     owners: list[int] = []  # a flattened sample may come back as several documents
+    batches = []
     for row, at in enumerate(numbers):
         own = collator.take(batch, [row], trim=True) if isinstance(collator, Random) else collator([given[at]])
         found = _results(collator, model, own, like, 1)
+        if len(found) > 1:
+            found = [_results(collator, model, part, like, 1)[0] for part in collator.split(own, size=1)]
+        batches.append(own)
         alone += found
         owners += [at] * len(found)
 
     worst, row, path = _largest_difference(together, alone, owners)
     if worst <= tolerance:
+        if reason := blind_spot(view_of(batch, collator), [view_of(each, collator) for each in batches]):
+            warn(f"check could miss a fault, since {reason}.")
         return worst
     again = _results(collator, model, batch, like, len(numbers))
     if not math.isinf(worst) and _largest_difference(together, again, owners)[0] > tolerance:
@@ -170,7 +177,8 @@ def _largest_difference(
             if found.shape != expected.shape:
                 raise CollateError(
                     f"this output has shape {found.shape} in a batch, but {expected.shape} alone.\n"
-                    f"If it has an entry for each token, name that field: like={{{path[0]!r}: 'input_ids'}}.",
+                    f"If it has an entry for each token, name that field: like={{{path[0]!r}: 'input_ids'}}, "
+                    "or 'labels' for a Seq2Seq's decoder.",
                     path=path,
                     sample=owners[row],
                 )

@@ -9,8 +9,9 @@ import numpy as np
 
 from .._arrays.sequences import lengths_of, with_cells
 from .._backends import Array
-from .._base.errors import located
+from .._base.errors import CollateError, located
 from .._base.offsets import Ints, offsets_of, runs
+from .._base.warn import warn
 from .._columns.column import Column
 from .._columns.field import Field
 from .._tables.arrays import Arrays
@@ -33,6 +34,21 @@ def boundary_keys(values: Mapping[Any, Any], ruled: Collection[Any]) -> list[str
     if SEGMENTS in values and SAMPLE_INDEX in values and SEGMENTS not in ruled:  # a packed row
         keys += [key for key in (SEGMENTS, SAMPLE_INDEX, "positions") if key in values and key not in ruled]
     return keys
+
+
+def check_stored_rows(values: Mapping[Any, Any], ruled: Collection[Any], keys: Collection[str], adds_eos: bool) -> None:
+    """For samples with `segment_ids`. `keys` come from `boundary_keys`."""
+    if SEGMENTS in keys and adds_eos:
+        raise CollateError(
+            "a packed row's segment may be a piece of a document, which eos_id would end.\n"
+            "Add the end tokens before packing, and leave eos_id out.",
+            path=(SEGMENTS,),
+        )
+    if SEGMENTS not in keys and SEGMENTS not in ruled and "positions" in values:
+        warn(
+            "these samples look like packed rows, but lack sample_index, so each is taken for one document, padding "
+            "and all. Keep that field. If segment_ids means something else, give it a rule."
+        )
 
 
 def _holds_lists(values: Any) -> bool:

@@ -31,7 +31,9 @@ from .._rules.arrays import ArrayRule
 from .._rules.packed import FlattenedRule, PackedRule
 from .boundaries import (
     POSITIONS,
+    SEGMENTS,
     boundary_keys,
+    check_stored_rows,
     find_boundaries,
     refuse_in_padded_form,
     require_no_hole,
@@ -41,7 +43,7 @@ from .documents import ASSISTANT, LABEL_SOURCES, Documents
 from .fields import OwnFields
 from .joined_forms import Flattened, Packed
 from .rotary import AXES, axes_first, open_with_rotary, read_rotary
-from .scoring import longer_than, warn_if_unscored
+from .scoring import longer_than, warn_if_unanswered, warn_if_unscored
 from .text import IDS, LABELS, MASK, TextRecipe
 from .tokens import read_tokens, write_all, write_rule
 from .unedited import compile_unedited
@@ -167,6 +169,8 @@ class CausalLM(TextRecipe):
         is_rotary = self._read_per_token(fields, documents)
         if self.eos_id is not None:
             documents.require_unpadded()
+            if is_chat:
+                warn_if_unanswered(documents.flags[ASSISTANT])
             documents.end_with(self.eos_id, {key: rule.fill for key, rule in self._rules.items()})
         if self.shift:
             documents.shift(self._like_labels())
@@ -197,6 +201,8 @@ class CausalLM(TextRecipe):
             plain = others[POSITIONS] if others[POSITIONS].flat.ndim == 1 else None
 
         keys, attention = boundary_keys(fields.values, self._reader.rules), documents.attention
+        if SEGMENTS in fields.values:
+            check_stored_rows(fields.values, self._reader.rules, keys, self.eos_id is not None)
         if is_joined and (keys or plain or attention):
             if attention is not None:
                 require_no_hole(attention)
@@ -208,14 +214,14 @@ class CausalLM(TextRecipe):
 
         needs_own = self.eos_id is not None or (rotary is None if is_joined else self.position_ids)
         if POSITIONS in documents.others and needs_own:
+            if self.eos_id is not None:
+                fix = "Add the end token before the positions are made, and leave eos_id out."
+            elif is_joined:
+                fix = "Give the samples' position_ids no rule, and they tell where each document starts."
+            else:
+                fix = "Leave position_ids=True out, and the samples' own are used."
             raise CollateError(
-                "position_ids, eos_id, flatten and pack need positions of their own.\n"
-                + (
-                    "Add the end token before the positions are made."
-                    if rotary
-                    else "Drop() the samples' in rules=, and ask for position_ids=True."
-                ),
-                path=(POSITIONS,),
+                f"position_ids, eos_id, flatten and pack need positions of their own.\n{fix}", path=(POSITIONS,)
             )
         return rotary is not None
 

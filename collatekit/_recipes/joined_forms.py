@@ -19,7 +19,6 @@ from .._batches.opening import open_batch
 from .._batches.packed import open_flattened, open_packed
 from .._batches.view import BatchView
 from .._planning.pieces import Packer, Parts
-from .._rules import Rule
 from .._rules.arrays import ArrayRule
 from .._rules.packed import FlattenedRule, PackedRule
 from .._rules.settings import Settings
@@ -34,7 +33,19 @@ from .scoring import warn_if_unscored
 from .text import IDS, LABELS
 from .tokens import write_all
 
-_POURED = ("pixel_values", "pixel_values_videos", "image_grid_thw", "video_grid_thw", "input_features")
+_POURED = frozenset(
+    ["pixel_values", "pixel_values_videos", "input_features", "image_grid_thw", "video_grid_thw", "image_sizes"]
+) | {"pixel_attention_mask", "feature_attention_mask"}
+
+
+def _may_be_poured(fields: OwnFields, rules: Mapping[Any, Any]) -> list[Any]:
+    """The keys that have no `Media` rule, though a model may pour them into placeholder tokens."""
+    others = {key: rules.get(key) for key in fields.keys if key not in fields}
+    return [
+        key
+        for key, rule in others.items()
+        if getattr(rule, "joins", False) or (key in _POURED and not getattr(rule, "drops", False))
+    ]
 
 
 class Flattened(NamedTuple):
@@ -57,6 +68,11 @@ class Flattened(NamedTuple):
         batch[POSITIONS] = axes_first(batch.pop(POSITIONS), text) if POSITIONS in batch else text
         batch |= rule.flattening.marks(lengths, ids.output)
         if owners is not None and fields.collate_others:  # each document gets its sample's other fields
+            for key in _may_be_poured(fields, self.other_rules):
+                raise fields.root.child(key, ()).error(
+                    int(np.bincount(owners).argmax()),
+                    "nothing tells which of the sample's documents has it.\nUse pack=, and Media() for images.",
+                )
             others = open_batch(fields.collate_others(), Settings(self.other_rules), None, None, len(fields.samples))
             others.require_rows()
             fields.collate_others = partial(others.take, owners.tolist(), False)
@@ -87,6 +103,7 @@ class Packed(NamedTuple):
         if documents.owners is not None:
             parts = Parts(documents.owners, lengths_of(documents.ids))
             documents.put_together(fields.root)
+            packer = packer._replace(fix="Its documents stay side by side. Raise pack, or use flatten=True.")
         lengths, field = lengths_of(documents.ids), documents.ids.field
         if self.shift and not lengths.all():
             raise field.error(int(lengths.argmin()), "the shift leaves it empty.\nLeave it out.")
@@ -117,13 +134,11 @@ class Packed(NamedTuple):
     def _warn_of_order(self, fields: OwnFields) -> None:
         if fields.collate_others is None or self.packer.strategy in ("sequential", "wrap"):
             return
-        for key in fields.keys:
-            rule = self.other_rules.get(key)
-            if key not in fields and (rule.joins if isinstance(rule, Rule) else rule is None and key in _POURED):
-                warn(
-                    f"{key!r} keeps the samples' order, but packing reorders their tokens. If the model pours it into "
-                    f"placeholder tokens, each sample gets another's: write rules={{{key!r}: Media()}}."
-                )
+        for key in _may_be_poured(fields, self.other_rules):
+            warn(
+                f"{key!r} keeps the samples' order, but packing reorders their tokens. If the model pours it into "
+                f"placeholder tokens, each sample gets another's: write rules={{{key!r}: Media()}}."
+            )
 
     def open(self, batch: Any, keys: Sequence[Any], like: Mapping[Any, Any] | None) -> BatchView:
         if not (self.cu_seq_lens and isinstance(batch, Mapping)):

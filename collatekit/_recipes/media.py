@@ -72,7 +72,7 @@ class MediaFields:
         samples, rows = layout.sample, np.repeat(np.arange(len(layout.sizes)), layout.sizes)
         if self.expected:
             self.require_placeholders(ids.compute, with_cells(ids).flat, packed_pieces(layout, lengths_of(ids)))
-        for key in self.expected:
+        for key in self.tokens:
             last_rows = np.zeros(self.count, np.int64)
             last_rows[samples] = rows
             for sample in samples[self.has[key][samples] & (last_rows[samples] != rows)][:1]:

@@ -123,7 +123,7 @@ class Pack(Batcher):
         """
         if self.rows is None:
             raise CollateError("a stream needs the size of its batches.\nGive Pack rows=.")
-        guarded = [key for key, token in self._media.items() if token is not None]
+        guarded = list(self._media)
         if guarded and self._packer.wraps:
             raise CollateError(
                 "strategy='wrap' would cut samples across rows.\nUse another with Media.", path=(guarded[0],)

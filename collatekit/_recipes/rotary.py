@@ -25,6 +25,7 @@ from .boundaries import POSITIONS
 
 AXES = 3
 _JOINING = Joining(1, ("values",))
+_FOR_ALL = "Give every sample its positions. Rotary ones for text alone count from 0 on each axis."
 _EITHER = (
     f"position_ids of 3 by 3 could be ({AXES}, n) or (n, k), and are taken for (n, k). "
     "If they are rotary positions, batch them with a longer sample."
@@ -34,7 +35,9 @@ _EITHER = (
 def read_rotary(field: Field, ids: Column, is_padded: bool) -> Column | None:
     """The field as sequences with a cell of three for each token. None unless every sample has the shape `(3, n)`."""
     table = field.table()
-    if field.present is not field.values or (table is not None and table.ndim != 2):
+    if field.present is not field.values:
+        raise field.error(field.first_absent(), f"the field is missing or None.\n{_FOR_ALL}")
+    if table is not None and table.ndim != 2:
         return None
     with located(field.path):
         column, lengths = read(field), lengths_of(ids)

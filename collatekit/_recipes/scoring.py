@@ -5,10 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from .._arrays.batch_array import ALL
+from .._arrays.sequences import lengths_of, with_cells
 from .._backends import HOST, Array, Backend
 from .._base.offsets import Ints
 from .._base.warn import warn
-from .kept import Stretches, padded_rows
+from .._columns.column import Column
+from .kept import Stretches, padded_rows, whole_samples
 
 
 def has_scored_label(compute: Backend, labels: Array, ignore_index: int, skip_first: bool) -> bool:
@@ -46,6 +48,15 @@ def warn_if_unscored(
                 "this batch has no label to score in some of its samples, which teach nothing. Truncation may have "
                 "left only their prompts, or their assistant_masks may be all 0."
             )
+
+
+def warn_if_unanswered(masks: Column) -> None:
+    """An added end token is scored, and would hide that `assistant_masks` marks nothing."""
+    masks = with_cells(masks)
+    if not masks.compute.accelerator and masks.compute.can_read(masks.flat):
+        samples = whole_samples(lengths_of(masks))
+        if not samples.tally(masks.compute.to_host(masks.flat) != 0, len(samples.sample)).all():
+            warn("some samples of this batch have no label to score but their end token: assistant_masks is all 0.")
 
 
 def longer_than(lengths: Ints, limit: int) -> Ints | None:

@@ -16,10 +16,11 @@ class Media(RuleOptions):
 
     It is a rule of the text recipes and `Pack`. It joins the samples' arrays on axis 0, in the order of the tokens, and
     adds `<name>_lengths`, in the order of the samples. Samples may lack the field. A batch with none has neither key.
+    It is an error to cut a sample that has it across packed rows.
 
     Args:
-        token_id: The placeholder. It is then an error to truncate one, to cut its sample across rows, or to have the
-            field without the token or the token without the field.
+        token_id: The placeholder. It is then an error to truncate one, or to have the field without the token or the
+            token without the field.
     """
 
     token_id: int | None = None

@@ -61,7 +61,7 @@ def test_the_loss_is_that_of_sft_trainer(tokenizer, chats, tmp_path):
 
 
 def test_the_loss_is_that_of_dpo_trainer(tokenizer, tmp_path):
-    texts = [("The sky is", " blue", " made of green cheese"), ("Two and two make", " four, always", " five")]
+    texts = [("The sky is", " blue", " made of green cheese"), ("Two and two make", " four", " five")]
     data = Dataset.from_list([dict(zip(("prompt", "chosen", "rejected"), each, strict=True)) for each in texts])
     model, reference = llama(vocab_size=len(tokenizer)), llama(vocab_size=len(tokenizer), hidden_act="relu")
     pairs = [
