@@ -85,6 +85,7 @@ def containers(session):
 def pipelines(session):
     """Conversions between libraries, real models and other loaders, and the whole manual."""
     packages = ["transformers", "trl", "accelerate", "datasets", "grain", "torchdata", "ray[data]", "pillow", *TABLES]
+    packages.append("lightning")
     paths = [
         "tests/with_models",
         "tests/with_pipelines",

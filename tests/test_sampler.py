@@ -1,5 +1,6 @@
 """TokenBatchSampler."""
 
+import copy
 import itertools
 import json
 import pickle
@@ -67,7 +68,9 @@ def test_it_resumes(stop):
     [
         (LENGTHS[::-1], {}, {}, "other lengths"),
         (LENGTHS, {"seed": 1}, {}, "seed=0"),
-        (LENGTHS, {"world_size": 2}, {}, "world_size=1"),
+        (LENGTHS, {}, {"earlier": [[0, 1]]}, "damaged"),
+        (LENGTHS, {}, {"earlier": [3]}, "damaged"),
+        (LENGTHS, {}, {"begun": -1}, "damaged"),
         (LENGTHS, {}, {"format": 99}, "Upgrade"),
         (LENGTHS, {}, {"kind": "x"}, "not the state"),
     ],
@@ -82,3 +85,57 @@ def test_another_state_is_refused(lengths, options, change, message):
 def test_the_budget_counts_the_padded_width(lib):
     with pytest.raises(ck.CollateError, match="sample 1: length 9, but the greatest width within max_tokens is 8"):
         ck.TokenBatchSampler(lib([1, 9]), 10, multiple_of=8)
+
+
+def ranks_of(world, state=None, **options):
+    found = [ck.TokenBatchSampler(LENGTHS, 400, rank=rank, world_size=world, **options) for rank in range(world)]
+    for sampler in found if state else ():
+        sampler.load_state_dict(json.loads(json.dumps(state)))
+    return found
+
+
+def in_turn(samplers):
+    return [batch for step in zip(*samplers, strict=True) for batch in step]
+
+
+@pytest.mark.parametrize("stop", [0, 4, 6])
+def test_no_rank_gives_all_ranks_batches_in_turn(stop):
+    dealer = ck.TokenBatchSampler(LENGTHS, 400, rank=None, world_size=3)
+    epoch = list(dealer)
+    assert epoch == in_turn(ranks_of(3)) and len(dealer) == len(epoch)
+    taken = list(itertools.islice(dealer, stop))
+    assert taken + list(pickle.loads(pickle.dumps(dealer))) == epoch
+    rest = in_turn(ranks_of(3, dealer.state_dict()))
+    assert sorted(itertools.chain(*taken, *rest)) == list(range(500))
+
+
+@given(st.lists(st.tuples(st.integers(1, 5), st.integers(0, 3)), max_size=4), st.integers(1, 5), st.booleans())
+def test_an_epoch_ends_on_other_numbers_of_ranks(runs, last, shuffle):
+    seen, state = [], None
+    for world, steps in runs:
+        samplers = ranks_of(world, state, shuffle=shuffle)
+        seen += in_turn([itertools.islice(sampler, steps) for sampler in samplers])
+        state = samplers[-1].state_dict()
+    samplers = ranks_of(last, state, shuffle=shuffle)
+    seen += in_turn(samplers)
+    assert sorted(itertools.chain(*seen)) == list(range(500))
+    assert all(len(batch) * LENGTHS[batch].max() <= 400 for batch in seen)
+    assert in_turn(samplers) == in_turn(ranks_of(last, shuffle=shuffle))
+
+
+def test_a_rest_that_is_too_small_for_the_ranks():
+    sampler = ck.TokenBatchSampler([4] * 4, 4)
+    next(iter(sampler))
+    with pytest.raises(ck.CollateError, match="3 samples are too few"):
+        ck.TokenBatchSampler([4] * 4, 4, world_size=2).load_state_dict(sampler.state_dict())
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_gives_what_a_new_iteration_would(duplicate):
+    sampler = ck.TokenBatchSampler(LENGTHS, 400)
+    sampler.set_epoch(2)
+    epoch = list(sampler)
+    twin = duplicate(sampler)
+    assert list(twin) == epoch
+    twin.set_epoch(3)
+    assert list(sampler) == epoch != list(twin)

@@ -99,6 +99,13 @@ def test_states_of_format_1_resume():
     assert [batch["input_ids"].tolist() for batch in resumed] == saved["stream"]["rest"]
 
 
+def test_states_of_format_2_resume():
+    saved = json.loads((FIXTURES / "format2.json").read_text())
+    resumed = ck.TokenBatchSampler(saved["lengths"], 24, seed=1, rank=None, world_size=3)
+    resumed.load_state_dict(saved["state"])
+    assert list(resumed) == saved["rest"]
+
+
 def test_numpy_use_imports_no_framework():
     script = """
 import sys, collatekit as ck

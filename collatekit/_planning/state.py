@@ -8,11 +8,11 @@ from typing import Any
 from .._base.errors import CollateError
 from .._base.options import integer
 
-STATE_FORMAT = 1
+STATE_FORMAT = 2  # the newest
 
 
-def save(kind: str, settings: dict[str, Any], **place: Any) -> dict[str, Any]:
-    return {"format": STATE_FORMAT, "kind": kind, "settings": settings, **place}
+def save(version: int, kind: str, settings: dict[str, Any], **place: Any) -> dict[str, Any]:
+    return {"format": version, "kind": kind, "settings": settings, **place}
 
 
 def check(state: Any, kind: str, settings: dict[str, Any]) -> None:

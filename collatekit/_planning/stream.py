@@ -197,7 +197,7 @@ class PackStream(Iterator[Any]):
     def state_dict(self) -> dict[str, Any]:
         """The stream's place, as plain data that holds no sample."""
         waiting = list(map(list, self._waiting))
-        return states.save(_KIND, self._settings(), taken=self._taken, checksum=self._checksum, waiting=waiting)
+        return states.save(1, _KIND, self._settings(), taken=self._taken, checksum=self._checksum, waiting=waiting)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Read the source up to a saved place, keeping the samples that were waiting."""

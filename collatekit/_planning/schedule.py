@@ -1,0 +1,129 @@
+"""A sampler's epochs: which batches the ranks get, and the place at which a run goes on."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._base.errors import CollateError
+from .._base.offsets import Ints, offsets_of
+from .._base.options import integer
+from . import state as states
+
+_KIND = "TokenBatchSampler"
+
+
+class Bookmark(NamedTuple):
+    epoch: int = 0
+    given: int = 0  # batches, of all ranks together
+    earlier: tuple[tuple[int, int], ...] = ()  # the epoch's runs before the ranks changed: their ranks and batches
+
+
+@dataclass
+class Schedule:
+    settings: dict[str, Any]
+    rank: int | None
+    order: Ints  # the samples, longest first
+    classes: Ints  # samples of one class may trade places
+    sizes: Ints  # of the batches in that order, before any is halved for the ranks
+    start: Bookmark  # of the next pass
+    asked: int | None = None  # the epoch that `set_epoch` named, until a pass begins
+    current: Pass | None = None
+
+    @property
+    def ranks(self) -> int:
+        return int(self.settings["world_size"])
+
+    def draw(self, at: Bookmark) -> tuple[Ints, Ints]:
+        """The indices in order, and the start and stop of each batch that the earlier runs left."""
+        ranks = [*[count for count, _ in at.earlier], self.ranks]
+        offsets = offsets_of(self.sizes)
+        order, spans = self.order, split_evenly(np.stack([offsets[:-1], offsets[1:]], 1), ranks[0])
+        if self.settings["shuffle"]:
+            # A bit generator's stream is fixed across NumPy versions, so saved states keep their meaning.
+            bits = np.random.PCG64([self.settings["seed"], at.epoch])
+            order = order[np.lexsort((bits.random_raw(len(order)), self.classes))]
+            spans = spans[np.argsort(bits.random_raw(len(spans)), kind="stable")]
+        for (_, given), count in zip(at.earlier, ranks[1:], strict=True):
+            spans = split_evenly(spans[given:], count)
+        return order, spans
+
+    def save(self, at: Bookmark) -> dict[str, Any]:
+        done, begun = divmod(at.given, self.ranks)
+        earlier = list(map(list, at.earlier))
+        return states.save(2, _KIND, dict(self.settings), epoch=at.epoch, done=done, begun=begun, earlier=earlier)
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        states.check(state, _KIND, {name: value for name, value in self.settings.items() if name != "world_size"})
+        state = state if state["format"] > 1 else {**state, "begun": 0, "earlier": []}
+        try:
+            ranks = integer("world_size", state["settings"]["world_size"], 1)
+            earlier = tuple((integer("", count, 1), integer("", given, 0)) for count, given in state["earlier"])
+        except (KeyError, TypeError, ValueError):
+            raise states.damaged("earlier" if "world_size" in state["settings"] else "settings") from None
+        epoch, done, begun = (states.count_in(state, key) for key in ("epoch", "done", "begun"))
+        at = Bookmark(epoch, done * ranks + begun, earlier)
+        if ranks != self.ranks or (begun and self.rank is not None):
+            at = Bookmark(epoch, 0, (*earlier, (ranks, at.given)) if at.given else earlier)
+        is_over = at.given >= len(self.draw(at)[1])
+        # A StatefulDataLoader loads only when it is iterated, which is after the loop's `set_epoch`.
+        if is_over and self.asked is not None and self.asked > epoch:
+            at = Bookmark(self.asked)
+        self.start, self.current = at, None
+
+
+class Pass(Iterator[list[int]]):
+    """One epoch. It takes its place at its first batch, since loaders make iterators that they never use."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule, self._start, self._given = schedule, schedule.start, schedule.start.given
+        self._drawn: tuple[Ints, Ints] | None = None
+
+    def __next__(self) -> list[int]:
+        schedule = self._schedule
+        if self._drawn is None:
+            self._drawn = schedule.draw(self._start)
+            schedule.start, schedule.asked = Bookmark(schedule.start.epoch), None
+        order, spans = self._drawn
+        if self._given >= len(spans):
+            raise StopIteration
+        start, stop = spans[self._given + (schedule.rank or 0)]
+        self._given += 1 if schedule.rank is None else schedule.ranks
+        return order[start:stop].tolist()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._schedule.save(self._start._replace(given=self._given))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._schedule.load(state)
+        Pass.__init__(self, self._schedule)
+        self._schedule.current = self
+
+
+def require_enough(batches: int, samples: int, ranks: int) -> int:
+    """Gives the number of batches that divides among the ranks."""
+    needed = batches + -batches % ranks
+    if needed > samples:
+        raise CollateError(
+            f"{samples} samples are too few: they need {batches} batches, and {ranks} ranks need "
+            f"{needed} to get equally many.\nUse fewer ranks, more samples or a larger max_tokens."
+        )
+    return needed
+
+
+def split_evenly(spans: Ints, ranks: int) -> Ints:
+    """The batches in their order, with the largest halved until their number divides among the ranks."""
+    more = require_enough(len(spans), int(np.diff(spans).sum()), ranks) - len(spans)
+    if not more:
+        return spans
+    heap = sorted((start - stop, at, start) for at, (start, stop) in enumerate(spans.tolist()))
+    for _ in range(more):
+        size, at, start = heapq.heappop(heap)
+        half = -size // 2
+        heapq.heappush(heap, (-half, at, start))
+        heapq.heappush(heap, (size + half, at, start + half))
+    return np.array([(start, start - size) for size, _, start in sorted(heap, key=lambda each: each[1:])])
