@@ -12,6 +12,7 @@ from ._inspect.check import check
 from ._inspect.describe import describe
 from ._inspect.suggest import suggest
 from ._planning.bins import plan_packs
+from ._planning.budget_stream import batch_by_budget
 from ._planning.sampler import TokenBatchSampler
 from ._planning.splits import plan_splits
 from ._recipes.causal import CausalLM
@@ -48,6 +49,7 @@ __all__ = [
     "Stack",
     "TimeMajor",
     "TokenBatchSampler",
+    "batch_by_budget",
     "check",
     "collate",
     "concat",

@@ -187,6 +187,7 @@ CALLS = {
     "MixUp": ({"alpha": 1, "num_classes": 2}, use_on(IMAGES)),
     "CutMix": ({"alpha": 1, "num_classes": 2}, use_on(IMAGES)),
     "Pack": ({"length": 4, "rows": 2}, use_pack),
+    "batch_by_budget": ({"samples": [[1], [2, 3]], "size": len, "budget": 4}, list),
     "TokenBatchSampler": ({"lengths": [3, 1], "max_tokens": 4}, use_sampler),
 }
 VARIANTS = {

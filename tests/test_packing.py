@@ -219,7 +219,7 @@ def test_an_endless_stream_holds_little_and_starves_nobody(strategy):
     stream, seen = ck.Pack(32, rows=4, strategy=strategy).stream(source), set()
     for batch in itertools.islice(stream, 300):
         seen.update(batch["n"].tolist())
-    assert len(stream._samples) < 100 and seen >= set(range(next(taken) - 200))
+    assert len(stream._source.held) < 100 and seen >= set(range(next(taken) - 200))
 
 
 def test_a_stream_refuses_another_state():

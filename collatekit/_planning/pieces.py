@@ -25,6 +25,9 @@ class Pieces(NamedTuple):
     length: Ints
 
 
+Plan = tuple[Pieces, Groups]  # and the rows that they go to
+
+
 class Parts(NamedTuple):
     """The documents of samples that may hold several, in their order."""
 
@@ -52,25 +55,37 @@ class Packer(NamedTuple):
         if length > self.capacity and self.overflow == "error" and not self.wraps:
             raise field.error(row, f"length {length}, but a packed row holds {self.capacity}.\n{self.fix}")
 
-    def plan(self, lengths: Ints, field: Field, rows: int | None, parts: Parts | None = None) -> PackedLayout:
-        """A sample's documents stay side by side, each a piece of its own. `rows` is their exact number."""
-        spans = lengths
-        if parts is None and self.align > 1:
+    def spans(self, lengths: Ints, parts: Parts | None) -> Ints:
+        """The room that each sample takes."""
+        if parts is None:
+            return lengths
+        spans = np.zeros_like(lengths)
+        np.add.at(spans, parts.sample, round_up(parts.length, self.align))
+        return spans
+
+    def plan(
+        self, lengths: Ints, field: Field, rows: int | None, parts: Parts | None = None, chosen: Plan | None = None
+    ) -> PackedLayout:
+        """A sample's documents stay side by side, each a piece of its own. `rows` is their exact number.
+
+        A stream has `chosen` the rows already.
+        """
+        if parts is None and self.align > 1 and chosen is None:
             parts = Parts(np.arange(len(lengths)), lengths)
         if parts is not None:
             parts = Parts(*[each[parts.length > 0] for each in parts])
-            spans = np.zeros_like(lengths)
-            np.add.at(spans, parts.sample, round_up(parts.length, self.align))
+        spans = self.spans(lengths, parts)
+        layout = lay_out(*(chosen or self._choose(spans, field)), rows)
+        return layout if parts is None else _by_document(layout, parts, lengths, spans, self.align)
+
+    def _choose(self, spans: Ints, field: Field) -> Plan:
         fits = spans.item(spans.argmax()) <= self.capacity
         for row in (spans.argmin(), 0 if fits else (spans > self.capacity).argmax()):
             self.check_length(spans.item(row), field, int(row))
         if self.wraps:
-            pieces, groups = _wrapped(spans, self.capacity)
-        else:
-            pieces = Pieces(np.arange(len(spans)), np.zeros(len(spans), np.int64), spans) if fits else self._cut(spans)
-            groups = group(pieces.length, self.capacity, self.strategy, self.max_segments)
-        layout = lay_out(pieces, groups, rows)
-        return layout if parts is None else _by_document(layout, parts, lengths, spans, self.align)
+            return _wrapped(spans, self.capacity)
+        pieces = Pieces(np.arange(len(spans)), np.zeros(len(spans), np.int64), spans) if fits else self._cut(spans)
+        return pieces, group(pieces.length, self.capacity, self.strategy, self.max_segments)
 
     def _cut(self, lengths: Ints) -> Pieces:
         counts = -(-lengths // self.capacity) if self.overflow == "split" else np.ones_like(lengths)

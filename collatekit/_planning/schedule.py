@@ -55,16 +55,15 @@ class Schedule:
     def save(self, at: Bookmark) -> dict[str, Any]:
         done, begun = divmod(at.given, self.ranks)
         earlier = list(map(list, at.earlier))
-        return states.save(2, _KIND, dict(self.settings), epoch=at.epoch, done=done, begun=begun, earlier=earlier)
+        return states.save(_KIND, dict(self.settings), epoch=at.epoch, done=done, begun=begun, earlier=earlier)
 
     def load(self, state: Mapping[str, Any]) -> None:
         states.check(state, _KIND, {name: value for name, value in self.settings.items() if name != "world_size"})
         state = state if state["format"] > 1 else {**state, "begun": 0, "earlier": []}
-        try:
+        with states.reading("settings"):
             ranks = integer("world_size", state["settings"]["world_size"], 1)
+        with states.reading("earlier"):
             earlier = tuple((integer("", count, 1), integer("", given, 0)) for count, given in state["earlier"])
-        except (KeyError, TypeError, ValueError):
-            raise states.damaged("earlier" if "world_size" in state["settings"] else "settings") from None
         epoch, done, begun = (states.count_in(state, key) for key in ("epoch", "done", "begun"))
         at = Bookmark(epoch, done * ranks + begun, earlier)
         if ranks != self.ranks or (begun and self.rank is not None):

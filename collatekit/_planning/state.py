@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from .._base.errors import CollateError
 from .._base.options import integer
 
-STATE_FORMAT = 2  # the newest
+STATE_FORMAT = 2
 
 
-def save(version: int, kind: str, settings: dict[str, Any], **place: Any) -> dict[str, Any]:
-    return {"format": version, "kind": kind, "settings": settings, **place}
+def save(kind: str, settings: dict[str, Any], **place: Any) -> dict[str, Any]:
+    return {"format": STATE_FORMAT, "kind": kind, "settings": settings, **place}
 
 
 def check(state: Any, kind: str, settings: dict[str, Any]) -> None:
@@ -35,6 +36,19 @@ def count_in(state: Mapping[str, Any], key: str) -> int:
     try:
         return integer(key, state.get(key), 0)
     except CollateError:
+        raise damaged(key) from None
+
+
+def counts(values: Iterable[Any]) -> list[int]:
+    return [integer("", value, 0) for value in values]
+
+
+@contextlib.contextmanager
+def reading(key: str) -> Iterator[None]:
+    """For a block that takes this part of a state apart."""
+    try:
+        yield
+    except (KeyError, TypeError, ValueError):
         raise damaged(key) from None
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar, NamedTuple, get_args
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from .._arrays.width import Width
 from .._backends import Array, Backend
 from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
-from .._base.offsets import Ints
+from .._base.offsets import Ints, round_up
 from .._base.options import choice, integer
 from .._base.value import arguments_of
 from .._batches.view import BatchView
@@ -25,7 +25,8 @@ from .._collator.compiled import DECLINED, CompiledPlans
 from .._collator.walk import stores_its_values
 from .._columns.column import Column
 from .._columns.field import as_samples
-from .._planning.pieces import Overflow, PackStrategy, checked_packer
+from .._planning.pack_stream import PackStream
+from .._planning.pieces import Overflow, PackStrategy, Plan, checked_packer
 from .._rules import Pad
 from .._rules.arrays import ArrayRule
 from .._rules.packed import FlattenedRule, PackedRule
@@ -40,8 +41,10 @@ from .boundaries import (
     require_plain_positions,
 )
 from .documents import ASSISTANT, LABEL_SOURCES, Documents
+from .feeds import EditedFeed
 from .fields import OwnFields
 from .joined_forms import Flattened, Packed
+from .media import MediaFields
 from .rotary import AXES, axes_first, open_with_rotary, read_rotary
 from .scoring import longer_than, warn_if_unanswered, warn_if_unscored
 from .text import IDS, LABELS, MASK, TextRecipe
@@ -49,6 +52,15 @@ from .tokens import read_tokens, write_all, write_rule
 from .unedited import compile_unedited
 
 _PACK_MARKS = {"positions": POSITIONS, "segment_ids": "segment_ids", "sample_index": "sample_index"}
+
+
+class _Edited(NamedTuple):
+    documents: Documents
+    fields: OwnFields
+    media: MediaFields | None
+    suspects: Ints | None  # the samples that may have no label to score
+    ids: Column  # as they were read
+    is_rotary: bool
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -158,10 +170,31 @@ class CausalLM(TextRecipe):
         batch = self._unedited.collate(samples)
         if batch is not DECLINED:
             return batch
-        form = self._form
-        fields = (
-            self._reader.open(samples, None, None, boundary_keys) if form else self._reader.open(samples, self.rows)
-        )
+        return self._write(self._edit(samples))
+
+    def stream(
+        self, samples: Iterable[Any], *, rank: int = 0, world_size: int = 1, source_state: bool = False
+    ) -> PackStream:
+        """With `pack` and `rows`, an iterator of batches from any iterable, as `Pack.stream` gives."""
+        if not isinstance(self._form, Packed):
+            raise CollateError("only packed rows make a stream.\nAdd pack= and rows=, or use batch_by_budget.")
+        edits = {"eos_id": self.eos_id, "shift": self.shift, "truncate": self.truncate, "max_length": self.max_length}
+        reading = (self._form.packer, CausalLM._collate_chosen, [IDS], [IDS], list(self._media))
+        return PackStream(EditedFeed(self._room_for, edits, self, *reading), samples, rank, world_size, source_state)
+
+    def _room_for(self, sample: Any, number: int) -> int:
+        """In a packed row, after all edits."""
+        documents = self._edit([sample], [number]).documents
+        lengths = lengths_of(documents.ids)
+        return int((lengths if documents.owners is None else round_up(lengths, self.align or 1)).sum())
+
+    def _collate_chosen(self, samples: list[Any], chosen: Plan | None, numbers: list[int]) -> Any:
+        assert isinstance(self._form, Packed)
+        return self._form.write(*self._edit(samples, numbers)[:4], chosen)
+
+    def _edit(self, samples: Sequence[Any], numbers: Sequence[int] | None = None) -> _Edited:
+        form, reader = self._form, self._reader
+        fields = reader.open(samples, None, numbers, boundary_keys) if form else reader.open(samples, self.rows)
         ids = self._checked(read_tokens(fields, IDS))
         media = self._read_media(fields, ids)
         is_chat = ASSISTANT in fields.values and not getattr(self._reader.rules.get(ASSISTANT), "drops", False)
@@ -174,12 +207,15 @@ class CausalLM(TextRecipe):
             documents.end_with(self.eos_id, {key: rule.fill for key, rule in self._rules.items()})
         if self.shift:
             documents.shift(self._like_labels())
-        everyone = np.arange(len(samples)) if is_chat else None  # a template may have marked nothing
-        if form is not None:
-            cut = self._truncate(documents)
-            return form.write(documents, fields, media, cut if everyone is None else everyone)
+        cut = None if form is None else self._truncate(documents)
+        suspects = np.arange(len(samples)) if is_chat else cut  # a template may have marked nothing
+        return _Edited(documents, fields, media, suspects, ids, is_rotary)
 
-        batch = self._pad(documents, everyone)
+    def _write(self, edited: _Edited) -> Any:
+        documents, fields, media, suspects, ids, is_rotary = edited
+        if self._form is not None:
+            return self._form.write(documents, fields, media, suspects)
+        batch = self._pad(documents, suspects)
         if is_rotary:
             batch[POSITIONS] = axes_first(batch[POSITIONS])
         batch = self._finish(batch, fields, media)

@@ -18,7 +18,7 @@ from .._base.warn import warn
 from .._batches.opening import open_batch
 from .._batches.packed import open_flattened, open_packed
 from .._batches.view import BatchView
-from .._planning.pieces import Packer, Parts
+from .._planning.pieces import Packer, Parts, Plan
 from .._rules.arrays import ArrayRule
 from .._rules.packed import FlattenedRule, PackedRule
 from .._rules.settings import Settings
@@ -98,7 +98,14 @@ class Packed(NamedTuple):
     rows: int | None
     cu_seq_lens: bool
 
-    def write(self, documents: Documents, fields: OwnFields, media: MediaFields | None, suspects: Ints | None) -> Any:
+    def write(
+        self,
+        documents: Documents,
+        fields: OwnFields,
+        media: MediaFields | None,
+        suspects: Ints | None,
+        chosen: Plan | None = None,
+    ) -> Any:
         packer, parts = self.packer, None
         if documents.owners is not None:
             parts = Parts(documents.owners, lengths_of(documents.ids))
@@ -107,7 +114,7 @@ class Packed(NamedTuple):
         lengths, field = lengths_of(documents.ids), documents.ids.field
         if self.shift and not lengths.all():
             raise field.error(int(lengths.argmin()), "the shift leaves it empty.\nLeave it out.")
-        layout = packer.plan(lengths, field, self.rows, parts)
+        layout = packer.plan(lengths, field, self.rows, parts, chosen)
         kept = packed_pieces(layout, lengths)
         if not self.shift:
             documents.ignore_labels_at(kept)
@@ -115,6 +122,8 @@ class Packed(NamedTuple):
         if packer.overflow == "truncate":
             cut = np.flatnonzero(np.bincount(kept.sample, kept.length) < lengths)
             suspects = cut if suspects is None else np.union1d(suspects, cut)
+        elif chosen is not None:  # the rest of a sample may be in another batch
+            kept = whole_samples(lengths)
         warn_if_unscored(labels.compute, labels.flat, documents.ignore_index, False, suspects, kept)
         self._warn_of_order(fields)
 

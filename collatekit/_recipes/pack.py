@@ -15,13 +15,13 @@ from .._batches.packed import open_packed
 from .._batches.view import BatchView
 from .._collator.batcher import Batcher
 from .._columns.field import as_samples
-from .._planning.bins import Groups
-from .._planning.pieces import Overflow, Packer, PackStrategy, Pieces, checked_packer, lay_out
-from .._planning.stream import PackStream
+from .._planning.pack_stream import PackStream
+from .._planning.pieces import Overflow, Packer, PackStrategy, Plan, checked_packer
 from .._rules import Pad
 from .._rules.media import media_tokens
 from .._rules.packed import PackedRule, check_token_options, padded_options
 from .._rules.settings import as_rules, freeze_rules
+from .feeds import PackFeed
 from .fields import SampleReader
 from .media import MediaFields
 from .tokens import read_per_token, write_all
@@ -92,16 +92,14 @@ class Pack(Batcher):
         reader = SampleReader([*packed, *media], rules, lead if len(packed) == 1 else None, self.backend, self.device)
         self._set(_packed=packed, _lead=lead, _reader=reader, _media=media)
 
-    def _collate(
-        self, samples: Any, plan: tuple[Pieces, Groups] | None = None, sample_indices: Sequence[int] | None = None
-    ) -> Any:
+    def _collate(self, samples: Any, plan: Plan | None = None, sample_indices: Sequence[int] | None = None) -> Any:
         fields = self._reader.open(as_samples(samples), None, sample_indices)
         lead = read_per_token(fields, self._lead, self._packed[self._lead])
         columns = {
             key: lead if key == self._lead else read_per_token(fields, key, rule, lead)
             for key, rule in self._packed.items()
         }
-        layout = lay_out(*plan, self.rows) if plan else self._packer.plan(lengths_of(lead), lead.field, self.rows)
+        layout = self._packer.plan(lengths_of(lead), lead.field, self.rows, None, plan)
         batch, marks = write_all(self._packed, columns, layout)
         batch = fields.with_others(batch | marks)
         if not self._media:
@@ -114,18 +112,21 @@ class Pack(Batcher):
         keys, rule = list(dict.fromkeys([self._lead, *self._packed])), self._packed[self._lead]
         return open_with_media(batch, self._media, lambda rest: open_packed(rest, keys, rule, self._reader.rules, like))
 
-    def stream(self, samples: Iterable[Any]) -> PackStream:
+    def stream(
+        self, samples: Iterable[Any], *, rank: int = 0, world_size: int = 1, source_state: bool = False
+    ) -> PackStream:
         """An iterator of batches of `rows` rows, from any iterable, in bounded memory.
 
-        It looks about four batches ahead. Each batch holds the sample that has waited longest, and the last
-        one may have empty rows. `state_dict()` saves its place. `load_state_dict(state)` resumes a new stream,
+        It looks about four steps ahead. Each step holds the sample that has waited longest, and the last
+        ones may have empty rows. `state_dict()` saves its place. `load_state_dict(state)` resumes a new stream,
         which is given the same source from its start.
+
+        Args:
+            samples: The source. Every rank is given the same one.
+            rank: This process, from 0.
+            world_size: The number of processes. Each token goes to one, and all get equally many batches.
+            source_state: Save and load the source's own state, and so read little of it again.
         """
-        if self.rows is None:
-            raise CollateError("a stream needs the size of its batches.\nGive Pack rows=.")
-        guarded = list(self._media)
-        if guarded and self._packer.wraps:
-            raise CollateError(
-                "strategy='wrap' would cut samples across rows.\nUse another with Media.", path=(guarded[0],)
-            )
-        return PackStream(self._packer, self.rows, self._packed, guarded, self._collate, samples)
+        required = [key for key, rule in self._packed.items() if not rule.optional]
+        feed = PackFeed(self, self._packer, Pack._collate, list(self._packed), required, list(self._media))
+        return PackStream(feed, samples, rank, world_size, source_state)

@@ -1,0 +1,189 @@
+"""Packing an iterable, batch by batch."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from .._workers.handover import hand_over
+from . import state as states
+from .bins import Groups, group
+from .pieces import Packer, Pieces, Plan
+from .stream import NOTHING, Numbered, Stream
+
+_LOOKAHEAD = 4  # steps
+
+# A sample's number, and the start and length of its rest. Of the newest sample, that may be more than a row.
+Piece = tuple[int, int, int]
+
+
+class Feed(Protocol):
+    """How a recipe reads and collates a stream's samples."""
+
+    packer: Packer
+    rows: int
+    settings: dict[str, Any]
+
+    def measure(self, sample: Any) -> tuple[int, bool]:
+        """The length as it is given, and whether that is sure to be the length in a row. It does not raise."""
+
+    def length(self, sample: Any, number: int) -> int:
+        """The length in a row, or the sample's error."""
+
+    def sliceable(self, sample: Any) -> Any: ...
+
+    def window(self, sample: Any, number: int, start: int, stop: int) -> tuple[Any, int]:
+        """A sample that has at least these tokens, and the token at which it starts."""
+
+    def collate(self, samples: list[Any], plan: Plan | None, numbers: list[int]) -> Any:
+        """Without a plan, in as many rows as they need."""
+
+    def empty_batch(self, like: Any) -> Any: ...
+
+
+class PackStream(Stream):
+    kind = "Pack.stream"
+
+    def __init__(self, feed: Feed, samples: Iterable[Any], rank: int, world_size: int, source_state: bool) -> None:
+        super().__init__(samples, rank, world_size, source_state)
+        self._feed, self._packer, self._rows = feed, feed.packer, feed.rows * self._ranks
+        self._keeps_all = self._packer.overflow == "split" or self._packer.wraps
+        self._waiting: list[Piece] = []  # oldest first
+        self._long: set[int] = set()  # the waiting samples that may be cut
+
+    def _step(self) -> Any:
+        self._top_up()
+        if not self._waiting:
+            self._commit()
+            raise StopIteration
+        rows, rest = self._wrap_rows() if self._packer.wraps else self._choose_rows()
+        own = rows[self._rank :: self._ranks]
+        if dropped := self._place.dropped:
+            own = [kept for row in own if (kept := [piece for piece in row if piece[0] not in dropped])]
+        try:
+            batch = hand_over(self._assemble, own) if own else self._empty_batch()
+        except Exception:
+            self._drop_bad_sample({piece[0] for row in own for piece in row})
+            raise
+        gone = {piece[0] for row in rows for piece in row}.difference([piece[0] for piece in rest])
+        self._waiting = rest
+        self._long -= gone
+        self._commit(gone)
+        return batch
+
+    def _empty_batch(self) -> Any:
+        if self._ranks == 1:
+            return NOTHING
+        known = [*filter(None, [self._first]), *self._source.held.items()]
+        good = next((each for each in known if not self._error_of([each])), known[0])
+        return hand_over(self._feed.empty_batch, good[1])
+
+    def _measure(self, sample: Any) -> tuple[int, Any]:
+        length, is_sure = self._feed.measure(sample)
+        return length, length if is_sure else 0
+
+    def _admit(self, number: int, sample: Any, size: int) -> None:
+        pack = self._packer
+        if pack.wraps or not 0 < size <= pack.capacity:
+            size = size if 0 < size <= pack.capacity else self._feed.length(sample, number)
+            self._source.held[number] = self._feed.sliceable(sample)
+            self._long.add(number)
+        self._waiting.append((number, 0, size if self._keeps_all or size < pack.capacity else pack.capacity))
+
+    def _top_up(self) -> None:
+        pack, waiting, take = self._packer, self._waiting, self._take
+        capacity, ahead = pack.capacity, _LOOKAHEAD * self._rows
+        most = sys.maxsize if pack.wraps else capacity  # that a piece counts for
+        room = ahead * capacity - sum([length if length < most else most for _, _, length in waiting])
+        most_pieces = ahead * (pack.max_segments or capacity)
+        while room > 0 and len(waiting) < most_pieces:
+            if waiting and waiting[-1][2] > most:
+                number, start, length = waiting.pop()
+                waiting += [(number, start, capacity), (number, start + capacity, length - capacity)]
+            elif not take(1):
+                return
+            length = waiting[-1][2]
+            room -= length if length < most else most
+
+    def _wrap_rows(self) -> tuple[list[list[Piece]], list[Piece]]:
+        capacity, align, waiting = self._packer.capacity, self._packer.align, deque(self._waiting)
+        rows: list[list[Piece]] = []
+        while waiting and len(rows) < self._rows:
+            rows.append([])
+            room = capacity
+            while waiting and room:
+                number, start, length = waiting.popleft()
+                if length > room:
+                    waiting.appendleft((number, start + room, length - room))
+                rows[-1].append((number, start, min(length, room)))
+                room -= min(length + -length % align, room)
+        return rows, list(waiting)
+
+    def _choose_rows(self) -> tuple[list[list[Piece]], list[Piece]]:
+        """The next step's, and what goes on waiting."""
+        pack, waiting = self._packer, self._waiting
+        ready = waiting[:-1] if waiting[-1][2] > pack.capacity else waiting
+        lengths = np.array([piece[2] for piece in ready])
+        spans = lengths if pack.align == 1 else lengths + -lengths % pack.align
+        groups = group(spans, pack.capacity, pack.strategy, pack.max_segments)
+        order, offsets = groups.order, groups.offsets
+        oldest, filled = np.minimum.reduceat(order, offsets[:-1]), np.add.reduceat(lengths[order], offsets[:-1])
+        by_need = np.argsort(oldest) if pack.strategy == "sequential" else np.lexsort((oldest, -filled, oldest > 0))
+        members, ends = order.tolist(), offsets.tolist()
+        rows = [members[ends[row] : ends[row + 1]] for row in sorted(by_need[: self._rows].tolist(), key=oldest.item)]
+        chosen = {at for row in rows for at in row}
+        for at in sorted(chosen) if self._long else ():  # a split sample's pieces leave in their order
+            if at and at - 1 not in chosen and ready[at - 1][0] == ready[at][0]:
+                chosen.remove(at)
+        pieces = [kept for row in rows if (kept := [ready[at] for at in row if at in chosen])]
+        return pieces, [piece for at, piece in enumerate(waiting) if at not in chosen]
+
+    def _assemble(self, rows: list[list[Piece]]) -> Any:
+        pieces, held = [piece for row in rows for piece in row], self._source.held
+        sources, starts, lengths = (np.array(each) for each in zip(*pieces, strict=True))
+        numbers = sorted({piece[0] for piece in pieces})
+        samples = [held[number] for number in numbers]
+        owners = np.array(numbers).searchsorted(sources)
+        if cut := self._long.intersection(numbers):  # so that a long sample is not read again and again
+            lows, highs = np.full(len(numbers), sys.maxsize), np.zeros(len(numbers), np.int64)
+            np.minimum.at(lows, owners, starts)
+            np.maximum.at(highs, owners, starts + lengths)
+            for at, number in enumerate(numbers):
+                if number in cut:
+                    samples[at], lows[at] = self._feed.window(samples[at], number, lows.item(at), highs.item(at))
+            starts = starts - lows[owners]
+        groups = Groups(np.arange(len(pieces)), np.array(list(map(len, rows))))
+        return self._feed.collate(samples, (Pieces(owners, starts, lengths), groups), numbers)
+
+    def _try(self, samples: Sequence[Numbered]) -> Any:
+        return self._feed.collate([sample for _, sample in samples], None, [number for number, _ in samples])
+
+    def _plan(self) -> tuple[Piece, ...]:
+        return tuple(self._waiting)
+
+    def _rewind(self, plan: Sequence[Piece] | None) -> None:
+        self._waiting, held = list(plan or ()), self._source.held
+        self._long = {piece[0] for piece in self._waiting}
+        lengths = {number: self._feed.length(held[number], number) for number in self._long}
+        if not all(0 < length <= lengths[number] - start for number, start, length in self._waiting):
+            raise states.damaged("waiting")
+        if not self._packer.wraps and any(length > self._packer.capacity for _, _, length in self._waiting[:-1]):
+            raise states.damaged("waiting")
+        held.update({number: self._feed.sliceable(held[number]) for number in self._long})
+
+    def _settings(self) -> dict[str, Any]:
+        capacity, strategy, overflow, max_segments, align, _ = self._packer
+        settings = {"length": capacity, "rows": self._feed.rows, "strategy": strategy, "overflow": overflow}
+        return settings | {"max_segments": max_segments, "align": None if align == 1 else align} | self._feed.settings
+
+    def _save(self, plan: Sequence[Piece] | None, waiting: list[int]) -> dict[str, Any]:
+        return {"waiting": list(map(list, plan or ()))}
+
+    def _load(self, state: Mapping[str, Any]) -> tuple[Any, set[int]]:
+        with states.reading("waiting"):
+            pieces = [(number, start, length) for number, start, length in map(states.counts, state["waiting"])]
+        return pieces, {piece[0] for piece in pieces}
