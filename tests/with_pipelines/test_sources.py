@@ -1,0 +1,98 @@
+"""Streams over other libraries' sources, and inside their loaders."""
+
+import itertools
+import json
+
+import datasets
+import grain
+import numpy as np
+import pytest
+
+import collatekit as ck
+from tests.examples import python
+
+SAMPLES = [{"input_ids": [at + 1] * length} for at, length in enumerate(np.random.default_rng(0).integers(1, 9, 900))]
+STREAMS = [
+    ck.Pack(16, rows=2).stream,
+    lambda source, **place: ck.batch_by_budget(
+        source, lambda it: len(it["input_ids"]), 32, collate=ck.Collator(default=ck.Pad()), buffer=30, **place
+    ),
+]
+
+
+def from_datasets():
+    return datasets.Dataset.from_list(SAMPLES).to_iterable_dataset(num_shards=3)
+
+
+def from_grain():
+    return grain.MapDataset.source(SAMPLES).shuffle(seed=0).to_iter_dataset(grain.ReadOptions(0, 0))
+
+
+def shuffled():
+    return from_datasets().shuffle(seed=0, buffer_size=50)
+
+
+def ids(batches):
+    return [batch["input_ids"].tolist() for batch in batches]
+
+
+@pytest.mark.parametrize("make", STREAMS)
+@pytest.mark.parametrize(
+    ("source", "own"),
+    [
+        (from_datasets, True),
+        (from_grain, True),
+        (lambda: iter(from_grain()), True),
+        (shuffled, False),
+        (lambda: datasets.Dataset.from_list(SAMPLES), False),
+    ],
+)
+def test_a_source_resumes_twice(make, source, own):
+    seen, state = [], None
+    for steps in (50, 20, None):
+        stream = make(source(), source_state=own)
+        if state:
+            stream.load_state_dict(json.loads(json.dumps(state)))
+        seen += ids(itertools.islice(stream, steps))
+        state = stream.state_dict()
+    assert seen == ids(make(source()))
+
+
+@pytest.mark.parametrize("make", STREAMS)
+def test_a_shuffled_streams_own_state_warns(make):
+    stream, resumed = (make(shuffled(), source_state=True) for _ in range(2))
+    list(itertools.islice(stream, 50))
+    with pytest.warns(UserWarning, match="not exact"):
+        resumed.load_state_dict(stream.state_dict())
+    assert len(list(resumed)) > 50
+
+
+LOADER = """
+import itertools, warnings, torch, collatekit as ck
+from torchdata.stateful_dataloader import StatefulDataLoader
+class Batches(torch.utils.data.IterableDataset):
+    def __init__(self, shards):
+        self.samples, self.shards = [[number] * (1 + number % 7) for number in range(1, 200)], shards
+    def __iter__(self):
+        info = torch.utils.data.get_worker_info()
+        place = {"rank": info.id, "world_size": info.num_workers} if self.shards else {}
+        return ck.Pack(16, rows=2, backend="torch").stream(self.samples, **place)
+def loader(shards=True):
+    return StatefulDataLoader(Batches(shards), batch_size=None, num_workers=2)
+def tokens(batches):
+    return [token for batch in batches for token in batch["input_ids"].flatten().tolist() if token]
+warnings.filterwarnings("error", "each of the 2 workers")
+first, second = loader(), loader()
+seen = tokens(itertools.islice(first, 7))
+second.load_state_dict(first.state_dict())
+seen += tokens(second)
+assert seen == tokens(loader()) and sorted(seen) == sum(Batches(True).samples, [])
+try:
+    tokens(loader(shards=False))
+except UserWarning:
+    print("warned")
+"""
+
+
+def test_workers_share_a_stream_and_resume():
+    assert python("-c", LOADER) == "warned\n"
