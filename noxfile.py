@@ -197,5 +197,7 @@ def docs(session):
 @nox.session
 def bench(session):
     """The benchmarks, on a quiet machine. Arguments go to `python -m bench`."""
-    session.install(TORCH, "jax", "transformers", "trl", "grain", "torch_geometric", "matplotlib", "-e", ".")
+    session.install(TORCH, "jax", "transformers", "trl", "grain", "torch_geometric", *TABLES, "matplotlib", "-e", ".")
+    session.install("--no-deps", "lhotse")  # its sampler runs without torchaudio
+    session.install("audioread", "click", "cytoolz", "intervaltree", "soundfile", "tabulate")
     session.run("python", "-m", "bench", *session.posargs)

@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from .harness import count_cases, run_case
 
-SUITES = ("everyday", "by_hand", "operations", "cpu", "text", "packing", "tables", "loader", "scaling")
+SUITES = ("everyday", "by_hand", "operations", "cpu", "text", "packing", "streams", "tables", "loader", "scaling")
 
 
 def apart(function, *arguments):
