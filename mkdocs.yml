@@ -15,6 +15,7 @@ nav:
   - types.md
   - recipes.md
   - packing.md
+  - streams.md
   - tables.md
   - pipelines.md
   - devices.md

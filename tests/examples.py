@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = {
-    "numpy": ["quickstart"],
+    "numpy": ["quickstart", "speech_stream"],
     "torch": [
         "translation_rnn",
         "mixup",
