@@ -187,7 +187,7 @@ CALLS = {
     "MixUp": ({"alpha": 1, "num_classes": 2}, use_on(IMAGES)),
     "CutMix": ({"alpha": 1, "num_classes": 2}, use_on(IMAGES)),
     "Pack": ({"length": 4, "rows": 2}, use_pack),
-    "batch_by_budget": ({"samples": [[1], [2, 3]], "size": len, "budget": 4}, list),
+    "batch_by_budget": ({"samples": [[1], [2, 3]], "size": lambda _: 2, "budget": 4}, list),
     "TokenBatchSampler": ({"lengths": [3, 1], "max_tokens": 4}, use_sampler),
 }
 VARIANTS = {
@@ -232,10 +232,15 @@ def wrong_calls(backends):
     yield from wrong_arguments("join", collator.join, {"batches": [BATCH] * 2, "groups": [[0, 3], [1, 2]]}, None)
     for right in ({"parts": 2}, {"size": 1}, {"groups": [[0], [1]]}, {"devices": ["cpu"]}):
         yield from wrong_arguments("split", collator.split, {"batch": BATCH} | right, None)
-    yield from wrong_arguments("stream", pack.stream, {}, list)
+    yield from wrong_arguments("stream", pack.stream, {"samples": ROWS}, list)
+    yield from wrong_arguments("stream", ck.CausalLM(0, pack=4, rows=1).stream, {"samples": ROWS}, list)
     yield from wrong_arguments("set_epoch", sampler.set_epoch, {}, lambda _: list(sampler))
     yield from wrong_arguments("MixUp call", ck.MixUp(1), {"samples": IMAGES}, None)
-    for make in (lambda: ck.TokenBatchSampler([3, 1], 4), lambda: pack.stream(ROWS * 9)):
+    for make in (
+        lambda: ck.TokenBatchSampler([3, 1], 4),
+        lambda: pack.stream(ROWS * 9),
+        lambda: ck.batch_by_budget(ROWS * 9, len, 4, buffer=3, world_size=2),
+    ):
         used = make()
         next(iter(used))
         for at, state in enumerate(damaged(used.state_dict())):
