@@ -196,4 +196,7 @@ class BudgetStream(Stream):
         with states.reading("waiting"):
             ready, begun = tuple(map(states.counts, state["ready"])), tuple(states.counts(state["begun"]))
             wanted = set(states.counts(state["waiting"])).union(begun, *ready)
+        placed = [*begun, *chain(*ready)]
+        if len(set(placed)) < len(placed):
+            raise states.damaged("ready")
         return _Plan(ready, begun, states.count_in(state, "made")), wanted
