@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 Ints = np.ndarray[Any, np.dtype[np.int64]]
 Shape = tuple[int, ...]
+_Sizes = TypeVar("_Sizes", int, Ints)
 
 
 def offsets_of(lengths: Ints) -> Ints:
@@ -17,7 +18,7 @@ def offsets_of(lengths: Ints) -> Ints:
     return offsets
 
 
-def round_up(lengths: Ints, step: int) -> Ints:
+def round_up(lengths: _Sizes, step: int) -> _Sizes:
     return lengths + -lengths % step
 
 

@@ -26,6 +26,13 @@ def integer(name: str, value: Any, least: int | None = None, most: int | None = 
     return number
 
 
+def rank_among(rank: Any, world_size: int) -> int:
+    found = integer("rank", rank, 0)
+    if found >= world_size:
+        raise CollateError(f"rank must be below world_size={world_size}, but is {rank}.")
+    return found
+
+
 def flag(name: str, value: Any) -> bool:
     """An option as a bool. An array of several is neither true nor false."""
     try:

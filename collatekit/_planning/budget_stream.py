@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.errors import CollateError, problem_of
-from .._base.offsets import offsets_of
 from .._base.options import flag, integer
 from .._base.warn import warn
 from . import state as states
 from .budget import Entry, PaddedPool, Pool, as_size
-from .schedule import split_evenly
+from .schedule import spans_of, split_evenly
 from .stream import NOTHING, Numbered, Stream
 
 _PATIENCE = 2  # with a seed, a sample that has waited for this many buffers of others goes next
@@ -138,8 +137,7 @@ class BudgetStream(Stream):
         more = -len(self._ready) % self._ranks
         numbers = [number for batch in self._ready for number in batch] if more else []
         if more and len(self._ready) + more <= len(numbers):
-            offsets = offsets_of(np.array(list(map(len, self._ready))))
-            spans = split_evenly(np.stack([offsets[:-1], offsets[1:]], 1), self._ranks)
+            spans = split_evenly(spans_of(np.array(list(map(len, self._ready)))), self._ranks)
             self._ready[:] = [numbers[start:stop] for start, stop in spans.tolist()]
 
     def _end(self) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from .._base.offsets import round_up
 from .._workers.handover import hand_over
 from . import state as states
 from .bins import Groups, group
@@ -120,7 +121,7 @@ class PackStream(Stream):
                 if length > room:
                     waiting.appendleft((number, start + room, length - room))
                 rows[-1].append((number, start, min(length, room)))
-                room -= min(length + -length % align, room)
+                room -= min(round_up(length, align), room)
         return rows, list(waiting)
 
     def _choose_rows(self) -> tuple[list[list[Piece]], list[Piece]]:
@@ -128,8 +129,7 @@ class PackStream(Stream):
         pack, waiting = self._packer, self._waiting
         ready = waiting[:-1] if waiting[-1][2] > pack.capacity else waiting
         lengths = np.array([piece[2] for piece in ready])
-        spans = lengths if pack.align == 1 else lengths + -lengths % pack.align
-        groups = group(spans, pack.capacity, pack.strategy, pack.max_segments)
+        groups = group(round_up(lengths, pack.align), pack.capacity, pack.strategy, pack.max_segments)
         order, offsets = groups.order, groups.offsets
         oldest, filled = np.minimum.reduceat(order, offsets[:-1]), np.add.reduceat(lengths[order], offsets[:-1])
         by_need = np.argsort(oldest) if pack.strategy == "sequential" else np.lexsort((oldest, -filled, oldest > 0))

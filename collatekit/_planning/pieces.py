@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -93,9 +93,13 @@ class Packer(NamedTuple):
         return Pieces(sample, start, np.minimum(lengths[sample] - start, self.capacity))
 
 
+def check_choices(strategy: Any, overflow: Any) -> None:
+    choice("overflow", overflow, *get_args(Overflow))
+    choice("strategy", strategy, *get_args(PackStrategy))
+
+
 def checked_packer(capacity: int, strategy: Any, overflow: Any, max_segments: Any, align: Any, fix: str) -> Packer:
-    choice("overflow", overflow, "error", "truncate", "split")
-    choice("strategy", strategy, "best_fit", "first_fit", "sequential", "wrap")
+    check_choices(strategy, overflow)
     max_segments = None if max_segments is None else integer("max_segments", max_segments, 1)
     if strategy == "wrap" and max_segments is not None:
         raise CollateError("strategy='wrap' fills every row, so it takes no max_segments.")

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._arrays.width import normalize_width
 from .._base.errors import CollateError
-from .._base.options import flag, integer
+from .._base.options import flag, integer, rank_among
 from .bins import longest_first, read_lengths
 from .schedule import Bookmark, Pass, Schedule, require_enough
 
@@ -51,9 +51,7 @@ class TokenBatchSampler:
     ) -> None:
         width = normalize_width(None, None, multiple_of, buckets)
         max_tokens, world_size = integer("max_tokens", max_tokens, 1), integer("world_size", world_size, 1)
-        rank = None if rank is None else integer("rank", rank, 0)
-        if (rank or 0) >= world_size:
-            raise CollateError(f"rank must be below world_size={world_size}, but is {rank}.")
+        rank = None if rank is None else rank_among(rank, world_size)
         allowed = [size for size in width.buckets or () if size <= max_tokens]
         limit = max(allowed, default=0) if width.buckets else max_tokens - max_tokens % (width.multiple_of or 1)
         name = "max_tokens" if limit == max_tokens else "the greatest width within max_tokens"

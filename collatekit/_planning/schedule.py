@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.errors import CollateError
-from .._base.offsets import Ints, offsets_of
+from .._base.offsets import Ints, offsets_of, round_up
 from .._base.options import integer
 from . import state as states
 
@@ -41,8 +41,7 @@ class Schedule:
     def draw(self, at: Bookmark) -> tuple[Ints, Ints]:
         """The indices in order, and the start and stop of each batch that the earlier runs left."""
         ranks = [*[count for count, _ in at.earlier], self.ranks]
-        offsets = offsets_of(self.sizes)
-        order, spans = self.order, split_evenly(np.stack([offsets[:-1], offsets[1:]], 1), ranks[0])
+        order, spans = self.order, split_evenly(spans_of(self.sizes), ranks[0])
         if self.settings["shuffle"]:
             # A bit generator's stream is fixed across NumPy versions, so saved states keep their meaning.
             bits = np.random.PCG64([self.settings["seed"], at.epoch])
@@ -103,9 +102,15 @@ class Pass(Iterator[list[int]]):
         self._schedule.current = self
 
 
+def spans_of(sizes: Ints) -> Ints:
+    """The start and stop of each batch, with all of them end to end."""
+    offsets = offsets_of(sizes)
+    return np.stack([offsets[:-1], offsets[1:]], 1)
+
+
 def require_enough(batches: int, samples: int, ranks: int) -> int:
     """Gives the number of batches that divides among the ranks."""
-    needed = batches + -batches % ranks
+    needed = round_up(batches, ranks)
     if needed > samples:
         raise CollateError(
             f"{samples} samples are too few: they need {batches} batches, and {ranks} ranks need "

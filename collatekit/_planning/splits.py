@@ -10,7 +10,7 @@ import numpy as np
 
 from .._arrays.batch_array import host_integers
 from .._base.errors import CollateError
-from .._base.offsets import Ints
+from .._base.offsets import Ints, round_up
 from .._base.options import flag, integer
 from .bins import group, longest_first
 
@@ -81,7 +81,7 @@ def _within(sizes: Ints, limit: int, step: int, even: bool) -> Parts:
             f"length {sizes[row]}, but max_tokens is {limit}.\nCut the sample, or raise the limit.", sample=row
         )
     least = max(-(-sum(sizes.tolist()) // limit), int((sizes > limit // 2).sum()), 1)
-    counts: Sequence[int] = range(least + -least % step, rows + 1, step)
+    counts: Sequence[int] = range(round_up(least, step), rows + 1, step)
     packed = None
     if even:
         counts = [count for count in counts if rows % count == 0]

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from zlib import crc32
 
 from .._base.errors import CollateError, problem_of
-from .._base.options import flag, integer
+from .._base.options import flag, integer, rank_among
 from .._base.warn import warn
 from . import state as states
 from .source import START, Mark, Source
@@ -35,9 +35,8 @@ class Stream(Iterator[Any]):
     kind: ClassVar[str]
 
     def __init__(self, samples: Iterable[Any], rank: int, world_size: int, source_state: bool) -> None:
-        self._rank, self._ranks = integer("rank", rank, 0), integer("world_size", world_size, 1)
-        if self._rank >= self._ranks:
-            raise CollateError(f"rank must be below world_size={world_size}, but is {rank}.")
+        self._ranks = integer("world_size", world_size, 1)
+        self._rank = rank_among(rank, self._ranks)
         self._source = Source(samples, flag("source_state", source_state))
         self._place = _Place(0, 0, None, (), frozenset())
         self._taken = self._checksum = 0

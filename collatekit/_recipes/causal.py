@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, get_args
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from .._backends import Array, Backend
 from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
 from .._base.offsets import Ints, round_up
-from .._base.options import choice, integer
+from .._base.options import integer
 from .._base.value import arguments_of
 from .._batches.view import BatchView
 from .._collator.compiled import DECLINED, CompiledPlans
@@ -26,7 +26,7 @@ from .._collator.walk import stores_its_values
 from .._columns.column import Column
 from .._columns.field import as_samples
 from .._planning.pack_stream import PackStream
-from .._planning.pieces import Overflow, PackStrategy, Plan, checked_packer
+from .._planning.pieces import Overflow, PackStrategy, Plan, check_choices, checked_packer
 from .._rules import Pad
 from .._rules.arrays import ArrayRule
 from .._rules.packed import FlattenedRule, PackedRule
@@ -133,8 +133,7 @@ class CausalLM(TextRecipe):
             self._set(_form=Flattened(rule, fills, self._reader.rules, self.shift))
 
     def _refuse_contradictions(self) -> None:
-        choice("strategy", self.strategy, *get_args(PackStrategy))
-        choice("overflow", self.overflow, *get_args(Overflow))
+        check_choices(self.strategy, self.overflow)
         given = arguments_of(self).keys()
         if self.flatten and (self.pack or self.rows):
             raise CollateError("flatten=True gives one row, so it takes neither pack= nor rows=.")
