@@ -4,16 +4,44 @@ from __future__ import annotations
 
 from typing import Any
 
-from ray.data.collate_fn import NumpyBatchCollateFn
+from ray.data.collate_fn import NumpyBatchCollateFn, is_tensor_batch_type
+
+from ._batches.moving import move
 
 __all__ = ["CollateFn"]
 
 
 class CollateFn(NumpyBatchCollateFn):  # type: ignore[misc]
-    """Gives Ray's columns to a collator or a recipe, which should have `backend="torch"`."""
+    """Gives Ray's columns to a collator or a recipe.
 
-    def __init__(self, collator: Any) -> None:
+    Ray moves a batch to the device only if it holds nothing but tensors. This moves the others, such as those with
+    text or with `max_length_q`.
+
+    Args:
+        collator: It should have `backend="torch"`.
+        device: The `device` that `iter_torch_batches` is given. As there, `"auto"` is the device of a Ray Train worker.
+    """
+
+    device: Any = "auto"
+
+    def __init__(self, collator: Any, device: Any = "auto") -> None:
         self.collator = collator
+        self.device = device
 
     def __call__(self, batch: dict[str, Any]) -> Any:
-        return self.collator.from_columns(batch)
+        collated = self.collator.from_columns(batch)
+        device = None if is_tensor_batch_type(collated) else self._target()
+        return collated if device is None else move(collated, backend="torch", device=device)
+
+    def _target(self) -> Any:
+        if self.device != "auto":
+            return self.device
+        if getattr(self.collator, "device", None) is not None:
+            return None
+        from ray.train.torch import get_device
+
+        try:
+            device = get_device()
+        except RuntimeError:  # this is no Ray Train worker
+            return None
+        return None if device.type == "cpu" else device

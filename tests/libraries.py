@@ -59,7 +59,7 @@ class Library:
             if self.mode in ("accelerated", "kernel"):
                 patch.setattr(backend_named(self.name), "accelerator", True)
             if self.name == "array_api_strict":
-                scopes.enforce(patch, type(self.module.asarray(0)))
+                scopes.enforce(patch, self.module.asarray(0))
             if self.mode == "kernel":
                 patch.setattr("collatekit._backends.kernel.ENABLED", True)
                 patch.setattr("collatekit._backends.torch_kernel.launcher", lambda device: host_kernel.run)

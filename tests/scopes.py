@@ -1,6 +1,7 @@
 """CuPy computes on the current device, so every computation must run in `Backend.scope`.
 
-Without two GPUs nothing would show one that does not, so array-api-strict is made to refuse it.
+Without two GPUs nothing would show one that does not, so array-api-strict is made to refuse it. It is also made to
+refuse what the standard does not promise: that dtypes and devices hash, and that a dtype prints as its name.
 """
 
 import contextlib
@@ -23,7 +24,21 @@ def _scope(backend):
         _inside.reset(token)
 
 
-def enforce(patch, array_type):
+def _withhold(patch, cls, method):
+    original = getattr(cls, method)
+
+    def guarded(self):
+        assert not sys._getframe(1).f_globals["__name__"].startswith("collatekit."), f"{cls.__name__}.{method}"
+        return original(self)
+
+    patch.setattr(cls, method, guarded)
+
+
+def enforce(patch, example):
+    array_type = type(example)
+    _withhold(patch, type(example.dtype), "__hash__")
+    _withhold(patch, type(example.dtype), "__repr__")
+    _withhold(patch, type(example.device), "__hash__")
     make = array_type._new  # every result of array-api-strict comes from here
 
     def checked(*args, **options):

@@ -34,6 +34,14 @@ class TimeMajor(NamedTuple):
     sorted_indices: Array
     unsorted_indices: Array
 
+    def to(self, device: Any, non_blocking: bool = False) -> TimeMajor:
+        """Its tensors on a torch device, but for `batch_sizes`. accelerate and Lightning move a batch by this."""
+        data, order, inverse = (
+            array.to(device, non_blocking=non_blocking) if hasattr(array, "to") else array
+            for array in (self.data, self.sorted_indices, self.unsorted_indices)
+        )
+        return TimeMajor(data, self.batch_sizes, order, inverse)
+
 
 @uncompiled
 def pack_time_major(arrays: Iterable[Any]) -> TimeMajor:

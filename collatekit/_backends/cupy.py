@@ -66,8 +66,24 @@ class CuPy(Backend):
             return array.get()
 
     def move(self, array: Array, batch_axis: int | None = None) -> Array:
+        if isinstance(array, cupy.ndarray) and f"cuda:{array.device.id}" != self.device:
+            return self._from_other_gpu(array)
         with self.scope():
             return cupy.asarray(array)
+
+    def _from_other_gpu(self, array: Array) -> Array:
+        """CuPy copies on the target's stream, and leaves it to us to order that with the source's."""
+        with array.device:
+            array = cupy.asarray(array, order="C")  # it copies nothing strided between GPUs
+            written = cupy.cuda.get_current_stream().record()
+        with self.scope():
+            stream = cupy.cuda.get_current_stream()
+            stream.wait_event(written)
+            moved = cupy.asarray(array) if array.size else cupy.empty(array.shape, array.dtype)
+            copied = stream.record()
+        with array.device:  # its pool may hand the memory out again as soon as we return
+            cupy.cuda.get_current_stream().wait_event(copied)
+        return moved
 
     def upload(self, parts: Sequence[Array], source: Backend, dtype: str) -> Array:
         if source is not HOST:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec, Sharding
+from jax.sharding import NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
 
 from .._base import dtypes
 from .._base.errors import CollateError
@@ -29,7 +29,10 @@ class Uncommitted(NamedTuple):
 
 
 class Jax(Backend):
-    """`device` is None (JAX's default, and tracers), a device, `Uncommitted` or a `NamedSharding`."""
+    """`device` is None (JAX's default, and tracers), a device, `Uncommitted` or a sharding.
+
+    A sharding is a `NamedSharding`, or that of one device in another memory than its default.
+    """
 
     reads_later = True
 
@@ -47,7 +50,7 @@ class Jax(Backend):
                     "Collate to NumPy, then call jax.make_array_from_process_local_data."
                 )
             if len(device.device_set) == 1:
-                (device,) = device.device_set
+                device = device if isinstance(device, NamedSharding) else _on_one_device(device)
             elif not isinstance(device, NamedSharding) or any(tuple(device.spec)[1:]):
                 raise CollateError(f"expected a NamedSharding of the batch axis alone, but found {device}.")
         elif not isinstance(device, jax.Device | Uncommitted):
@@ -61,11 +64,13 @@ class Jax(Backend):
         shardings = {array.sharding for array in committed or arrays}
         if len({frozenset(sharding.device_set) for sharding in shardings}) > 1:
             return None
-        sharding = shardings.pop()
-        if len(sharding.device_set) > 1:  # a sample's own axes say nothing of how to shard a batch
-            return self.at(NamedSharding(sharding.mesh, PartitionSpec()))
-        (device,) = sharding.device_set
-        return self.at(device if committed else Uncommitted(device))
+        sharding = (committed or arrays)[0].sharding
+        if len(sharding.device_set) == 1 and not committed:
+            return self.at(Uncommitted(*sharding.device_set))
+        if len({each.memory_kind for each in shardings}) > 1:
+            sharding = sharding.with_memory_kind(next(iter(sharding.device_set)).default_memory().kind)
+        # A sample's own axes say nothing of how to shard a batch.
+        return self.at(_with_spec(sharding) if isinstance(sharding, NamedSharding) else sharding)
 
     def refusal(self, arrays: Sequence[Array]) -> str | None:
         if any(jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) for dtype in {array.dtype for array in arrays}):
@@ -78,10 +83,7 @@ class Jax(Backend):
     def lower(self, arrays: Sequence[Array]) -> tuple[Backend, Sequence[Array]]:
         if not self.tuned or _traced(arrays):
             return self, arrays
-        if next(iter(arrays[0].devices())).platform != "cpu":
-            for array in arrays:
-                array.copy_to_host_async()
-        return HOST, [np.asarray(array) for array in arrays]
+        return HOST, _fetch(arrays)
 
     def state(self) -> Hashable:
         forks.refuse_if_inherited("JAX")
@@ -110,7 +112,7 @@ class Jax(Backend):
                 "this needs the values, which jax.jit hides.\n"
                 "Collate, convert, unbatch or split outside the jitted function, and pass lengths as host integers."
             )
-        return np.asarray(array)
+        return _fetch([array])[0]
 
     def move(self, array: Array, batch_axis: int | None = None) -> Array:
         place = self.device
@@ -119,7 +121,7 @@ class Jax(Backend):
                 return jax.device_put(array)
         if isinstance(place, NamedSharding):
             over = tuple(place.spec)[:1] if batch_axis is not None else ()
-            place = NamedSharding(place.mesh, PartitionSpec(*[None] * (batch_axis or 0), *over))
+            place = _with_spec(place, *[None] * (batch_axis or 0), *over)
             try:
                 place.shard_shape(array.shape)
             except ValueError as error:
@@ -134,6 +136,32 @@ class Jax(Backend):
             sharded = isinstance(self.device, NamedSharding)
             return array if source is self and not sharded else self.move(array, batch_axis)
         return self.move(source.to_host(array), batch_axis)  # NumPy has all of JAX's dtypes
+
+
+def _with_spec(sharding: NamedSharding, *spec: Any) -> NamedSharding:
+    return NamedSharding(sharding.mesh, PartitionSpec(*spec), memory_kind=sharding.memory_kind)
+
+
+def _on_one_device(sharding: Sharding) -> Any:
+    (device,) = sharding.device_set
+    if sharding.memory_kind in (None, device.default_memory().kind):
+        return device
+    return SingleDeviceSharding(device, memory_kind=sharding.memory_kind)
+
+
+def _fetch(arrays: Sequence[Array]) -> list[np.ndarray[Any, Any]]:
+    """The values of arrays that lie on the same devices. Those on one CPU device are viewed, and others copied."""
+    devices = arrays[0].sharding.device_set
+    if len(devices) == 1 and next(iter(devices)).platform == "cpu":
+        return [np.asarray(array) for array in arrays]
+    # An array keeps its host copy for as long as it lives, so a second array over the same buffers is asked.
+    # `device_get` is a transfer that `jax.transfer_guard` counts as explicit.
+    return jax.device_get([_alias(array) for array in arrays])
+
+
+def _alias(array: Array) -> Array:
+    shards = [array] if len(array.sharding.device_set) == 1 else [shard.data for shard in array.addressable_shards]
+    return jax.make_array_from_single_device_arrays(array.shape, array.sharding, shards)
 
 
 def _traced(arrays: Sequence[Array]) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 from .._base.errors import CollateError
 from . import forks
 from .numpy import HOST
+from .other import OtherLibrary
 from .standard import Array, Backend
 
 _TUNED = ("numpy", "torch", "jax", "cupy")
@@ -88,7 +89,7 @@ def _load(name: Any) -> Backend:
         xp = importlib.import_module(name) if isinstance(name, str) else name
     except ModuleNotFoundError as error:
         raise CollateError(f"the backend {name!r} is not installed ({error}).") from error
-    return Backend(getattr(xp, "__name__", str(xp)), xp, xp.asarray(0).device)
+    return OtherLibrary(getattr(xp, "__name__", str(xp)), xp, xp.asarray(0).device)
 
 
 def normalize_destination(backend: Any, device: Any) -> tuple[Any, Any]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .._base import dtypes
+from .._base.distinct import distinct
 from .._base.errors import CollateError
 from .._base.offsets import Ints, Shape, offsets_of, runs
 from .layout import Layout, start_of
@@ -63,7 +64,7 @@ class Backend:
 
     def locate(self, arrays: Sequence[Array]) -> Backend | None:
         """Where these arrays of this library lie, or None if on several devices."""
-        devices = {array.device for array in arrays}
+        devices = distinct([array.device for array in arrays])
         return self.at(devices.pop()) if len(devices) == 1 else None
 
     def place_of_batch(self, array: Array) -> Backend:

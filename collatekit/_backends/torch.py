@@ -28,6 +28,7 @@ _SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _NOT_IN_NUMPY = {torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2}
 _FEW_OPERATIONS = {torch.uint16, torch.uint32, torch.uint64, torch.float8_e4m3fn, torch.float8_e5m2}
 _LONG_ROW = 1 << 15  # bytes; from here a call for each sample costs less than a second copy
+_SINGLE = {"float64": "float32", "complex128": "complex64"}
 _PLAIN = {torch.Tensor, torch.nn.Parameter}
 
 
@@ -40,6 +41,7 @@ class Torch(Backend):
         self._on_cpu = device.type == "cpu"
         self.accelerator = not self._on_cpu
         self.has_values = device.type != "meta"
+        self._has_float64 = device.type != "mps"
 
     def at(self, device: Any) -> Self:
         try:
@@ -54,6 +56,8 @@ class Torch(Backend):
                 device = torch.device("cuda", torch.cuda.current_device())
             elif device not in self.places and device.index >= (count := torch.cuda.device_count()):
                 raise CollateError(f"torch has no device '{device}'.\nThe last one is 'cuda:{count - 1}'.")
+        elif device not in self.places:
+            device = _as_tensors_name_it(device)
         return super().at(device)
 
     def locate(self, arrays: Sequence[Array]) -> Backend | None:
@@ -90,13 +94,13 @@ class Torch(Backend):
     def default_dtype(self, kind: str) -> str:
         if kind == "i":
             return "int64"
-        real = self.dtype_name(torch.get_default_dtype())
+        real = self.resolve_dtype(self.dtype_name(torch.get_default_dtype()))
         return real if kind == "f" else "complex128" if real == "float64" else "complex64"
 
     def resolve_dtype(self, name: str) -> str:
         if not hasattr(torch, name):
             raise self.lacks(name)
-        return name
+        return name if self._has_float64 else _SINGLE.get(name, name)
 
     def astype(self, array: Array, name: str) -> Array:
         return array.to(getattr(torch, name))
@@ -270,6 +274,15 @@ class Torch(Backend):
     def spread(self, flat: Array, layout: Layout) -> Array:
         view = self.host_view(flat)
         return super().spread(flat, layout) if view is None else torch.from_numpy(HOST.spread(view, layout))
+
+
+def _as_tensors_name_it(device: torch.device) -> torch.device:
+    """With the index that a tensor there reports: "mps" is "mps:0", and "cpu:0" is "cpu"."""
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:  # each kind of device has its own way to be missing
+        reason = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
+        raise CollateError(f"torch cannot use the device '{device}': {reason}.\nUse device='cpu'.") from error
 
 
 def _empty(shape: Shape, dtype: torch.dtype) -> Array:

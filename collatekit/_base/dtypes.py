@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
@@ -32,6 +33,8 @@ SMALL_FLOATS = {
     "float8_e4m3fn": (1, 4, 448.0),
     "float8_e5m2": (1, 3, 57344.0),
 }
+_STANDARD = ["bool", "float32", "float64", "complex64", "complex128"]
+_STANDARD += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _NATIVE = ("bool", "int", "uint", "float", "complex", "datetime64", "timedelta64")
 
 
@@ -56,8 +59,14 @@ def info(name: str) -> Info:
     return Info(dtype.kind, dtype.itemsize, high.bit_length(), low, high)
 
 
-def name_of(dtype: Any) -> str:
-    """The name of any library's dtype."""
+def name_of(dtype: Any, xp: Any = None) -> str:
+    """The name of any library's dtype. `xp` is that library, by default the package of the dtype's class."""
+    if xp is None and not isinstance(dtype, np.dtype | type | str):
+        xp = sys.modules.get(type(dtype).__module__.partition(".")[0])
+    if hasattr(xp, "__array_namespace_info__"):  # the standard does not say how a dtype prints
+        for name in _STANDARD:
+            if hasattr(xp, name) and getattr(xp, name) == dtype:
+                return name
     try:
         name = np.dtype(dtype).name if isinstance(dtype, np.dtype | type) else str(dtype).rpartition(".")[2]
     except (TypeError, ValueError):

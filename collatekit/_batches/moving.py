@@ -98,7 +98,7 @@ class _Mover:
     def array(self, array: Array, destination: Destination, output: Backend | None = None) -> Array:
         source = place_of(array)
         output = output or destination.output(source)
-        key = (source, array.dtype, output, output.state())
+        key = (source, array.dtype if source is HOST else source.dtype_name(array.dtype), output, output.state())
         route = self._routes.get(key) or self._routes.keep(key, self._route(source, array.dtype, output))
         if route.receive is not None and type(array) is np.ndarray and array.flags.carray and 1 not in array.shape:
             return route.receive(array)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._backends import HOST, Array, Backend, library_of
+from .._base.distinct import distinct
 from .._base.dtypes import holds_integer, info, promote
 from .._base.errors import CollateError
 from .._base.offsets import Shape
@@ -127,7 +128,7 @@ def _arrays(
         flat = np.array(arrays)
         column = Column(field, HOST, output, HOST.dtype_name(flat.dtype), [()] * len(rows), rows, flat=flat)
         return column.converted(output.resolve_dtype(dtype or column.dtype))
-    found = {array.dtype for array in arrays}
+    found = distinct([array.dtype for array in arrays])
     if compute is HOST and not (field.types == {np.ndarray} and all(each.isnative for each in found)):
         arrays = HOST.lower(arrays)[1]
     shapes = [array.shape for array in arrays]
@@ -181,11 +182,10 @@ def _gather(field: Field, arrays: Sequence[Array], rows: Sequence[int]) -> tuple
     outputs = {field.destination.output(source) for source in sources}
     output = outputs.pop() if len(outputs) == 1 else field.destination.output()
     compute = output if output.keeps_gradients or output.accelerator else HOST
-    moved = []
-    for each, source in zip(arrays, sources, strict=True):
-        name = source.dtype_name(each.dtype)
-        moved.append(compute.adopt(each, source, name if compute is HOST else compute.resolve_dtype(name)))
-    return output, compute, moved
+    names = [source.dtype_name(each.dtype) for each, source in zip(arrays, sources, strict=True)]
+    if compute is not HOST and any(compute.resolve_dtype(name) != name for name in set(names)):
+        compute = compute.at("cpu")  # the device would narrow them before they are checked
+    return output, compute, list(map(compute.adopt, arrays, sources, names))
 
 
 def _no_common_dtype(field: Field, names: Sequence[str], rows: Sequence[int]) -> CollateError:

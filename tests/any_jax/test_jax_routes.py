@@ -71,3 +71,12 @@ def test_commitment_is_kept(lib):
     for sample, committed in (loose, False), (jax.device_put(loose, lib.device), True):
         for array in (*ck.pad([sample, sample]), *ck.concat([sample]), ck.stack([sample])):
             assert (array.committed, array.devices()) == (committed, {lib.device})
+
+
+def test_a_transfer_guard_lets_it_pass(lib):
+    rows = lib.each([1, 2, 3], [4])
+    with jax.transfer_guard("disallow"):
+        recipe = ck.CausalLM(0, eos_id=9)
+        samples = recipe.unbatch(recipe(rows))
+    assert lib.plain(samples[1]["input_ids"]) == [4, 9]
+    assert lib.device.platform == "cpu" or all(row._npy_value is None for row in rows)

@@ -60,3 +60,13 @@ def test_it_follows_a_producer_on_the_current_stream_and_does_not_wait():
     stream.synchronize()
     assert first["x"].tolist() == [[3] * 5, [3, 3, -1, -1, -1]] and first["host"].tolist() == [[3, 3]] * 2
     assert second["x_lengths"].tolist() == [5, 2] and second["host"].tolist() == [[4, 4]] * 2
+
+
+def test_strided_parts_go_to_every_gpu_after_their_producer():
+    collator, count = ck.Collator(ck.Pad(mask=True)), cupy.cuda.runtime.getDeviceCount()
+    batch = collator([cupy.zeros(1 + at) for at in range(count + 1)])
+    cupy.RawKernel(SPIN, "spin")((1,), (1,), ())
+    batch.values[...] = 7
+    devices = [f"cuda:{at % count}" for at in range(count + 1)]
+    for at, part in enumerate(collator.split(batch, devices=devices, trim=True)):
+        assert part.values.device.id == at % count and part.values.get().tolist() == [[7] * (1 + at)]

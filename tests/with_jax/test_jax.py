@@ -5,10 +5,12 @@ import random
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
 import collatekit as ck
+from collatekit._backends.jax import _alias
 from tests.cases import Case, check
 from tests.examples import python
 from tests.libraries import Library
@@ -58,6 +60,49 @@ def test_a_sharding_splits_the_batch_axis_and_replicates_the_rest():
     assert all(array.sharding == sharding for array in mixed)
     with pytest.raises(ck.CollateError, match="rows="):
         ck.collate(samples, rules, device=sharding)
+
+
+def test_a_mesh_of_one_device_is_kept():
+    mesh = Mesh(jax.devices("cpu")[1:2], "data")
+    sharding = NamedSharding(mesh, PartitionSpec("data"))
+    collator = ck.Collator({"x": ck.Pad(mask=True)}, device=sharding)
+    batch = collator([{"x": [1, 2]}, {"x": [3]}])
+    assert batch["x"].sharding == batch["x_mask"].sharding == ck.move(np.ones(2), device=sharding).sharding == sharding
+    for array in collator.take(batch, [1])["x"], collator.unbatch(batch)[0]["x"], ck.stack([batch["x"]]):
+        assert array.sharding.mesh == mesh
+
+
+def test_the_kind_of_memory_is_kept():
+    devices = jax.devices("cpu")
+    kinds = {memory.kind for memory in devices[1].addressable_memories()}
+    kind = min(kinds - {devices[1].default_memory().kind} or kinds)  # older CPU backends have only one
+    named = NamedSharding(Mesh(devices, "data"), PartitionSpec("data"), memory_kind=kind)
+    for sharding in named, SingleDeviceSharding(devices[1], memory_kind=kind):
+        collator = ck.Collator({"x": ck.Pad(lengths=True)}, device=sharding)
+        batch = collator([{"x": [1, 2]}, {"x": [3]}] * 2)
+        rows = [sample["x"] for sample in collator.unbatch(batch)]
+        arrays = [*batch.values(), *rows, *ck.pad(rows), *collator.join([batch, batch]).values()]
+        assert {array.sharding.memory_kind for array in arrays} == {kind}
+        assert ck.pad(rows).values.tolist() == [[1, 2], [3, 0]] * 2
+
+
+def test_transfers_are_explicit_and_leave_no_copy_on_a_sample():
+    """Gathering shards is the one copy to the host that CPU devices make."""
+    sharding = NamedSharding(Mesh(jax.devices("cpu"), "data"), PartitionSpec("data"))
+    rows = [jax.device_put(np.arange(length, dtype="int32"), sharding) for length in (4, 8)]
+    with jax.transfer_guard("disallow"):
+        batch = ck.CausalLM(0, eos_id=9)(rows)
+        parts = ck.split(batch, devices=jax.devices("cpu")[:2])
+        ck.move(rows, backend="numpy")
+    assert parts[0]["input_ids"].tolist() == [[0, 1, 2, 3, 9, 0, 0, 0, 0]]
+    assert all(row._npy_value is None for row in rows)
+
+
+def test_an_array_on_one_accelerator_is_fetched_through_an_alias():
+    row = jnp.arange(3)
+    alias = _alias(row)
+    assert alias is not row and alias.unsafe_buffer_pointer() == row.unsafe_buffer_pointer()
+    assert jax.device_get(alias).tolist() == [0, 1, 2]
 
 
 def test_bfloat16_between_libraries(other):

@@ -6,6 +6,7 @@ import torch
 from torch.nn.utils.rnn import PackedSequence, pack_sequence
 
 import collatekit as ck
+from collatekit._backends import backend_named
 from collatekit._backends.torch import TORCH
 
 
@@ -105,3 +106,27 @@ def test_move_leaves_batch_sizes_on_the_cpu():
     for each in (packed, torch.nn.utils.rnn.PackedSequence(*packed)):
         moved = ck.move({"words": each, "n": np.ones(2)}, device="meta")
         assert moved["words"].data.is_meta and moved["n"].is_meta and moved["words"].batch_sizes.tolist() == [2, 1]
+
+
+@pytest.mark.parametrize("device", ["mps", "xpu", "xpu:3", "hpu", "xla", "vulkan"])
+def test_a_kind_of_device_that_is_missing(device):
+    for call in (ck.Collator(backend="torch", device=device), lambda rows: ck.move(rows, device=device)):
+        with pytest.raises(ck.CollateError, match=f"cannot use the device '{device}'"):
+            call([torch.ones(1)])
+
+
+def test_a_device_has_the_name_that_its_tensors_give():
+    collator = ck.Collator(ck.Pad(mask=True), device="cpu:0")
+    assert collator.join([collator([torch.ones(2)])] * 2).values.tolist() == [[1, 1], [1, 1]]
+    assert backend_named("torch").at("cpu:0") is backend_named("torch")
+
+
+def test_a_device_without_float64_gets_checked_float32(monkeypatch):
+    """Meta stands in for MPS."""
+    monkeypatch.setattr(backend_named("torch").at("meta"), "_has_float64", False)
+    collator = ck.Collator(ck.Pad(), backend="torch", device="meta")
+    wide = torch.ones(1, dtype=torch.float64)
+    for rows in [np.ones(1)], [wide], [wide, np.ones(2)]:
+        assert collator(rows).dtype == ck.move(rows, backend="torch", device="meta")[0].dtype == torch.float32
+        with pytest.raises(ck.CollateError, match="float32 cannot hold the value 1e"):
+            collator([row * 1e300 for row in rows])
