@@ -1,6 +1,5 @@
 """`nox -t tests` runs every test that needs no GPU. `nox -l` lists the rest."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -39,8 +38,16 @@ def numpy(session):
 
 @nox.session(tags=["tests"])
 def lowest(session):
-    """The lowest versions that the package declares."""
-    test(session, "numpy,strict,torch", "numpy==2.1.0", "array-api-compat==1.12.0", "array-api-strict", TORCH)
+    """The oldest NumPy, array-api-compat and JAX that the package declares."""
+    oldest = ["numpy==2.1.0", "array-api-compat==1.12.0", "jax==0.4.35", "jaxlib==0.4.35"]
+    test(session, "numpy,strict,torch,jax", *oldest, "array-api-strict", TORCH)
+
+
+@nox.session(venv_backend="micromamba", python="3.11")
+def lowest_torch(session):
+    """The oldest torch that the package declares, from conda-forge, which has it without CUDA. It needs micromamba."""
+    session.conda_install("pytorch-cpu=2.3", "numpy=2.1", channel="conda-forge")
+    test(session, "torch")
 
 
 @nox.session(tags=["tests"])
@@ -94,6 +101,13 @@ def pipelines(session):
         "tests/test_docs.py",
     ]
     test(session, "numpy,torch,jax,strict,models,pipelines,tables", *ARRAYS, *packages, paths=paths)
+
+
+@nox.session(tags=["tests"], venv_backend="micromamba", python="3")
+def newest(session):
+    """conda-forge's newest Python, with the compiled core. It needs micromamba."""
+    session.run("python", "--version")
+    test(session, "numpy")
 
 
 @nox.session(tags=["tests"], venv_backend="micromamba", python="3.14")
@@ -164,12 +178,8 @@ def sanitizers(session):
 
 @nox.session(venv_backend="none")
 def gpu(session):
-    """The whole suite on a GPU, with the torch, JAX, CuPy, pytest and hypothesis that are installed."""
-    session.run("python", "setup.py", "build_ext", "--inplace")
-    path = os.pathsep.join(filter(None, [str(Path.cwd()), os.environ.get("PYTHONPATH")]))
-    for enabled in ("0", "1"):
-        arguments = ["-m", "pytest", "-q", "--with", "cuda,cupy,jax_gpu", *session.posargs]
-        session.run("python", *arguments, env={"COLLATEKIT_KERNEL": enabled, "PYTHONPATH": path})
+    """All tests and benchmarks that need a GPU, with the libraries that are installed. tests/gpu.py lists them."""
+    session.run("python", "-m", "tests.gpu", *session.posargs)
 
 
 @nox.session
@@ -197,7 +207,8 @@ def docs(session):
 @nox.session
 def bench(session):
     """The benchmarks, on a quiet machine. Arguments go to `python -m bench`."""
-    session.install(TORCH, "jax", "transformers", "trl", "grain", "torch_geometric", *TABLES, "matplotlib", "-e", ".")
+    session.install(TORCH, "jax", "transformers", "trl", "grain", "torch_geometric", *TABLES, "matplotlib", "pytest")
+    session.install("-e", ".")
     session.install("--no-deps", "lhotse")  # its sampler runs without torchaudio
     session.install("audioread", "click", "cytoolz", "intervaltree", "soundfile", "tabulate")
     session.run("python", "-m", "bench", *session.posargs)

@@ -2,13 +2,16 @@
 
 import argparse
 import importlib
+import json
 import multiprocessing
+import operator
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 from .harness import count_cases, run_case
 
-SUITES = ("everyday", "by_hand", "operations", "cpu", "text", "packing", "streams", "tables", "loader", "scaling")
+SUITES = "everyday by_hand operations cpu kernel text packing streams tables loader scaling training"
 
 
 def apart(function, *arguments):
@@ -25,15 +28,21 @@ def show(result):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("suites", nargs="*", default=SUITES, help=f"of {', '.join(SUITES)} and gpu; all but gpu")
+    parser.add_argument("suites", nargs="*", default=SUITES.split(), help=f"of {SUITES} and gpu; all but gpu")
     parser.add_argument("--only", default="", help="the cases whose name holds this")
     parser.add_argument("--chart", help="draw the ratios into this file")
+    parser.add_argument("--json", type=Path, help="add each result to this file, as a line")
+    parser.add_argument("--one-process", action="store_true", help="quicker, and as good for memory on a GPU")
     options = parser.parse_args()
+    call = operator.call if options.one_process else apart
     results = []
     for suite in options.suites:
-        for at in apart(count_cases, suite, options.only):
-            results.append(apart(run_case, suite, at))
+        for at in call(count_cases, suite, options.only):
+            results.append(call(run_case, suite, at))
             show(results[-1])
+            if options.json:
+                with options.json.open("a") as lines:
+                    print(json.dumps(vars(results[-1]), default=lambda number: number.item()), file=lines)
     if options.chart:
         importlib.import_module("bench.chart").draw(results, options.chart)
     return int(not all(result.met for result in results))

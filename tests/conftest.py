@@ -30,6 +30,7 @@ def pytest_addoption(parser):
         default="numpy,torch,jax,strict",
         help=f"any of {', '.join([*ROUTES, *GROUPS])}; a folder with_NAME runs only if NAME is among them",
     )
+    parser.addoption("--library-tests", action="store_true", help="leave out the tests that --with does not change")
     parser.addoption("--cases", type=int, default=400, help="how many drawn cases test_fuzz runs on each route")
 
 
@@ -60,6 +61,11 @@ def pytest_ignore_collect(collection_path, config):
     if name.startswith("any_") and not routes_in(name, config):
         return True
     return (name.startswith("with_") and name.removeprefix("with_") not in covered(config)) or None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("library_tests"):
+        items[:] = [it for it in items if "lib" in it.fixturenames or it.path.parent.name.startswith(("with_", "any_"))]
 
 
 def pytest_generate_tests(metafunc):

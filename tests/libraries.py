@@ -53,25 +53,29 @@ class Library:
 
     @contextlib.contextmanager
     def active(self):
-        with pytest.MonkeyPatch.context() as patch:
+        with pytest.MonkeyPatch.context() as patch, contextlib.ExitStack() as stack:
             if self.mode in ("portable", "accelerated"):
                 patch.setattr(Backend, "tuned", False)
-            if self.mode in ("accelerated", "kernel"):
+            if self.mode == "accelerated":
                 patch.setattr(backend_named(self.name), "accelerator", True)
             if self.name == "array_api_strict":
                 scopes.enforce(patch, self.module.asarray(0))
             if self.mode == "kernel":
-                patch.setattr("collatekit._backends.kernel.ENABLED", True)
-                patch.setattr("collatekit._backends.torch_kernel.launcher", lambda device: host_kernel.run)
-            with self.module.enable_x64(True) if self.mode == "x64" else contextlib.nullcontext():
-                yield self
+                stack.enter_context(host_kernel.in_place_of_a_gpu())
+            if self.mode == "x64":
+                stack.enter_context(self._x64(True))
+            yield self
+
+    def _x64(self, enabled):
+        home = self.module if hasattr(self.module, "enable_x64") else importlib.import_module("jax.experimental")
+        return home.enable_x64(enabled)
 
     @contextlib.contextmanager
     def wide_defaults(self, wide):
         """Python numbers get 64 bits, or 32, in a library that has a setting for it."""
         with contextlib.ExitStack() as stack:
             if self.name == "jax":
-                stack.enter_context(self.module.enable_x64(wide))
+                stack.enter_context(self._x64(wide))
             if self.name == "torch":
                 stack.callback(self.module.set_default_dtype, self.module.get_default_dtype())
                 self.module.set_default_dtype(self.module.float64 if wide else self.module.float32)

@@ -59,6 +59,10 @@ class Arrangement:
         """The same job for the core, or None if it has no way to do it."""
         raise NotImplementedError
 
+    def kernel_launch(self, output: Backend, request: Request) -> Callable[..., Any] | None:
+        """What has the kernel do that job on a GPU, if it can."""
+        return None
+
     def write_standard(self, column: Column, given: Any) -> list[Any]:
         """The arrays by the backends' primitives. This words every error."""
         raise NotImplementedError
@@ -73,7 +77,7 @@ class Arrangement:
         table = column.table or _table_of_cells(column)
         if table is None:
             return None
-        key = (table.kind, column.dtype, column.output, column.output.state())
+        key = (table.kind, column.dtype, column.compute, column.output, column.output.state())
         try:
             found = self._writers[key]
         except KeyError:
@@ -113,8 +117,12 @@ class Arrangement:
         sizes = [size for size in (*(column.declared or ()), *[width.limit for width in widths]) if size is not None]
         if max(sizes, default=0) >= sys.maxsize:
             return None
+        launch = None
+        if column.compute.accelerator and (launch := self.kernel_launch(output, request)) is None:
+            return None
         receivers = [
-            None if each.role == "extent" else output.receiver(each.dtype, each.batch_axis) for each in request.outputs
+            None if launch or each.role == "extent" else output.receiver(each.dtype, each.batch_axis)
+            for each in request.outputs
         ]
         declared = column.declared if alone and column.declared else [None] * table.ndim
         writer = _native.core.Writer(
@@ -133,6 +141,7 @@ class Arrangement:
             memory.empty,
             memory.REUSED,
             output.count_threads,
+            launch=launch,
             **request.options,
         )
         return writer, receivers

@@ -17,7 +17,7 @@ from .._base.options import choice, integer
 from .._base.value import plain_key
 from .._columns.destination import MAX_BYTES, Destination, require_affordable
 from .._columns.field import Field, as_samples
-from .._columns.reading import read
+from .._columns.reading import read, read_for_kernel
 from .._columns.tables import open_field
 from .._tables.arrays import Arrays
 from .._tables.reading import read_column, table_kind
@@ -149,7 +149,9 @@ def pad(
         return Padded._make(pad_ragged(*arrays, padding, integer("max_bytes", max_bytes, 0)))
     field = field_of(arrays, max_bytes if max_bytes is MAX_BYTES else integer("max_bytes", max_bytes, 0))
     padded = None if _native.core else pad_plain(field, padding)
-    return Padded._make(padded or padding.write(read(field, None, None, kind_of_fill(padding.fill))))
+    return Padded._make(
+        padded or padding.write(read_for_kernel(field) or read(field, None, None, kind_of_fill(padding.fill)))
+    )
 
 
 @uncompiled

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import gt
 from typing import Any
 
@@ -75,6 +75,12 @@ class Padding(Arrangement):
         return Request(
             "block", [outputs[role] for role in self.roles], dict(zip(axes, spec.widths, strict=True)), options
         )
+
+    def kernel_launch(self, output: Backend, request: Request) -> Callable[..., Any] | None:
+        if self.batch_axis or self.spec.side == "center" or self.spec.mode != "constant":
+            return None
+        dtypes = {each.role: each.dtype for each in request.outputs}
+        return output.kernel_launch(dtypes, tuple(request.ragged), self.spec.several)
 
     def write_nested(self, column: Column, leader: Extent | None, lead: Shape) -> list[Any]:
         """`write`, with the rows unfolded into the axes `lead`."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, Self
 
 import array_api_compat.cupy
@@ -97,22 +96,27 @@ class CuPy(Backend):
         return self.flatten(parts).reshape(len(parts), *parts[0].shape)  # cupy.stack loops in Python
 
     def pad_at_once(self, parts: Sequence[Array], layout: Layout, flat: bool, masked: bool) -> Written | None:
-        if not (kernel.ENABLED and self.tuned) or 0 in layout.block:
+        functions = _functions(self.device) if kernel.ENABLED and self.tuned else None
+        if functions is None:
             return None
         first = parts[0]
         starts = kernel.addresses_in(first.data.ptr, layout, first.itemsize) if flat else [p.data.ptr for p in parts]
         strides = [] if all([part.flags.c_contiguous for part in parts]) else [part.strides for part in parts]
         plan = kernel.plan(layout, layout.fill.tobytes(), starts, strides, masked)
+        if plan is None:
+            return None
         with self.scope():
             table, values = cupy.asarray(plan.table), cupy.empty(layout.block, first.dtype)
             mask = cupy.empty(plan.mask, bool) if plan.mask else None
-            _function(plan.name)((plan.blocks,), (kernel.THREADS,), (table, values, mask))
+            functions[plan.name]((plan.blocks,), (kernel.THREADS,), (table, values, mask))
         return Written(values, mask, table[plan.lengths])
 
 
-@cache
-def _function(name: str) -> Any:
-    return cupy.RawKernel(kernel.source(), name, (f"-std={kernel.STANDARD}",))
+@kernel.loaded_once
+def _functions(device: str) -> dict[str, Any]:
+    with CUPY.at(device).scope():
+        module = cupy.RawModule(code=kernel.source(), options=(f"-std={kernel.STANDARD}",))
+        return {f"pad{word}": module.get_function(f"pad{word}") for word in kernel.WORDS}
 
 
 CUPY = CuPy("cupy", array_api_compat.cupy)

@@ -1,28 +1,29 @@
-"""The padding kernel's table and launch shape. It is off by default, since it has not yet run on a GPU."""
+"""What torch and CuPy share of the padding kernel. It is off by default, since it has not yet run on a GPU."""
 
 from __future__ import annotations
 
 import math
 import os
-import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from importlib.resources import files
-from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from .. import _native
 from .._base.offsets import Ints, Shape, offsets_of
+from .._base.warn import warn
 from .layout import Layout
 
 ENABLED = os.environ.get("COLLATEKIT_KERNEL", "0") not in ("", "0")
 STANDARD = "c++17"
 THREADS = 256
-_WARP = 32
-_WORDS_PER_THREAD = 8
+WORDS = (1, 2, 4, 8, 16)
 _HEAD = 8  # the integers before the lengths
+_PRESENT = 2
 
-Axis = tuple[int, int, int]  # width, column and scale; see pad.cu
+T = TypeVar("T")
 
 
 class Launch(NamedTuple):
@@ -34,54 +35,55 @@ class Launch(NamedTuple):
 
 
 def source() -> str:
-    return files(__package__).joinpath("pad.cu").read_text()
+    return files(__package__).joinpath("pad.cu").read_text(encoding="utf-8")
 
 
-def addresses_in(start: int, layout: Layout, itemsize: int) -> list[int]:
+def loaded_once(load: Callable[[Any], T]) -> Callable[[Any], T | None]:
+    """A decorator for what compiles the kernel for a device. If that fails, it warns once and gives None."""
+
+    @cache
+    def attempt(device: Any) -> T | None:
+        try:
+            if _native.core is None:
+                raise ImportError(f"it needs the compiled core, but {_native.absence}")
+            return load(device)
+        except Exception as error:  # the errors of CUDA's and NVRTC's bindings have no narrower base
+            warn(
+                f"COLLATEKIT_KERNEL is set, but the kernel cannot run on {device}, so the library's own operations "
+                f"pad instead. {type(error).__name__}: {error}"
+            )
+            return None
+
+    return attempt
+
+
+def launch_of(planned: tuple[int, int, Ints], block: Shape, axes: Shape, masked: bool) -> Launch:
+    """`planned` is from the core, for a block of this shape whose samples are padded on these axes."""
+    word, threads, table = planned
+    mask = (block[0], *[block[axis + 1] for axis in axes]) if masked and axes else None
+    return Launch(f"pad{word}", -(-threads // THREADS), table, mask, slice(_HEAD, _HEAD + block[0] * len(axes)))
+
+
+def addresses_in(start: int, layout: Layout, itemsize: int) -> Ints:
     """Where each sample lies in a flat array that starts at this address."""
     unpadded = math.prod([size for axis, size in enumerate(layout.shape) if axis not in layout.axes])
     sizes = layout.lengths.prod(axis=1).take(layout.rows)
-    return (start + offsets_of(sizes)[:-1] * (unpadded * itemsize)).tolist()
+    return start + offsets_of(sizes)[:-1] * (unpadded * itemsize)
 
 
-def plan(layout: Layout, fill: bytes, addresses: Sequence[int], strides: Sequence[Shape], masked: bool) -> Launch:
-    """`fill` is one element. `strides` are each sample's in bytes, or empty if all are contiguous."""
-    rows, shape, padded = len(layout.lengths), layout.shape, layout.axes
-    axes: list[Axis] = [(width, padded.index(at) if at in padded else -1, 1) for at, width in enumerate(shape)]
-    mask = [axes[at] for at in padded] if masked else []
-    if len(addresses) < rows:
-        found = dict(zip(layout.rows, range(len(addresses)), strict=True))
-        addresses = [addresses[found[row]] if row in found else 0 for row in range(rows)]
-        strides = strides and [strides[found.get(row, 0)] for row in range(rows)]
-    steps = list(chain.from_iterable(strides))
-
-    # A line is one element of a strided sample, and else all from the last padded axis on.
-    split = len(shape) if strides else max(padded, default=0)
-    outer, (width, column, _) = axes[:split], axes[split] if split < len(shape) else (1, -1, 1)
-    cell = math.prod(shape[split + 1 :]) * len(fill)
-    word = math.gcd(16, cell, *addresses, *steps)
-    value_threads, of_values = _block(rows, [*outer, (width * cell // word, column, cell // word)])
-    mask_threads, of_mask = _block(rows, mask)
-
-    threads = value_threads + mask_threads
-    table = bytearray(fill * (16 // len(fill)))
-    table += struct.pack("6q", rows, len(padded), layout.left, bool(strides), value_threads, threads)
-    table += layout.lengths.tobytes()
-    rest = [*addresses, *of_values, *of_mask, *steps]
-    table += struct.pack(f"{len(rest)}q", *rest)
-    return Launch(
-        f"pad{word}",
-        -(-threads // THREADS),
-        np.frombuffer(table, np.int64),
-        (rows, *[axis[0] for axis in mask]) if mask else None,
-        slice(_HEAD, _HEAD + layout.lengths.size),
-    )
-
-
-def _block(rows: int, axes: list[Axis]) -> tuple[int, list[int]]:
-    """The threads that write a block with these axes, and its entries in the table."""
-    if not axes:
-        return 0, [0, 0, 0]
-    *outer, words = [axis[0] for axis in axes]
-    lines, lanes = math.prod(outer), min(words, _WARP * -(-words // (_WARP * _WORDS_PER_THREAD)))
-    return rows * lines * lanes, [lines, lanes, len(axes), *chain.from_iterable(axes)]
+def plan(
+    layout: Layout, fill: bytes, addresses: Sequence[int] | Ints, strides: Sequence[Shape], masked: bool
+) -> Launch | None:
+    """For samples that the core has not read. `strides` are each one's in bytes, or empty if all are contiguous."""
+    if _native.core is None:
+        return None
+    ndim, count = len(layout.shape), len(layout.lengths)
+    rows = slice(None) if len(addresses) == count else list(layout.rows)
+    headers = np.zeros((count, 2 + 2 * ndim), np.int64)
+    headers[rows, 0], headers[rows, 1] = _PRESENT, addresses
+    for column, axis in enumerate(layout.axes):
+        headers[:, 2 + axis] = layout.lengths[:, column]
+    if strides:
+        headers[rows, 2 + ndim :] = strides
+    planned = _native.core.plan_launch(headers, not strides, layout.shape, layout.axes, fill, layout.left, masked)
+    return planned and launch_of(planned, layout.block, layout.axes, masked)

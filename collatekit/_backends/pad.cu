@@ -1,4 +1,4 @@
-// Writes a padded block and its mask in one launch, from a table of 64-bit integers that kernel.py builds:
+// Writes a padded block and its mask in one launch, from a table of 64-bit integers that launch.c builds:
 //
 //   Head
 //   lengths     rows × columns: each sample's size on the padded axes

@@ -224,6 +224,10 @@ class Backend:
         """`pad` by the kernel, or None where it cannot serve. If `flat`, the one part holds all samples."""
         return None
 
+    def kernel_launch(self, dtypes: dict[str, str], axes: Shape, by_axis: bool) -> Callable[..., Any] | None:
+        """The `launch` of a writer of the core, or None without a kernel. `dtypes` are its outputs', by role."""
+        return None
+
     def spread(self, flat: Array, layout: Layout) -> Array:
         """Pad flattened samples."""
         return self.gather(flat, layout)

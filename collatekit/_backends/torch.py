@@ -89,6 +89,8 @@ class Torch(Backend):
         return all([array.is_cpu and array.layout is torch.strided and not array.is_nested for array in arrays])
 
     def state(self) -> Hashable:
+        if self.device.type == "cuda":  # which device "cuda" means
+            return torch.get_default_dtype(), torch.cuda.current_device()
         return torch.get_default_dtype()
 
     def default_dtype(self, kind: str) -> str:
@@ -115,9 +117,10 @@ class Torch(Backend):
         return tensor if self._on_cpu else self.move(tensor)
 
     def receiver(self, dtype: str, batch_axis: int | None) -> Callable[[Any], Array]:
+        receive = torch.from_numpy if self._on_cpu else self.from_host
         if dtype in SMALL_FLOATS:  # the core holds their bits as integers
-            return lambda array: torch.from_numpy(array).view(getattr(torch, dtype))
-        return torch.from_numpy
+            return lambda array: receive(array).view(getattr(torch, dtype))
+        return receive
 
     def standalone(self, array: Array) -> Array:
         # A view refuses detach_().
@@ -223,6 +226,9 @@ class Torch(Backend):
         if kernel.ENABLED and self.accelerator and self._are_plain(parts):
             return torch_kernel.pad(self, parts, layout, flat, masked)
         return None
+
+    def kernel_launch(self, dtypes: dict[str, str], axes: Shape, by_axis: bool) -> Callable[..., Any] | None:
+        return torch_kernel.for_writer(self, dtypes, axes, by_axis)
 
     def _output(self, parts: Sequence[Array], shape: Shape) -> Array | None:
         """Memory for a large result without gradients. NumPy's gets huge pages and is reused; torch's gets neither."""

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
-from .. import _native
-from .._base.offsets import Shape
+from .._base.offsets import Ints, Shape
 from . import kernel
 from .layout import Layout
 from .standard import Array, Backend, Written
@@ -24,62 +20,80 @@ def compile_for(architecture: str) -> Any:
     return Program(kernel.source(), "c++", options).compile("cubin")
 
 
-@cache
-def launcher(device: Any) -> Any:
-    """What launches the kernel on this device, or None where there is no compiler."""
-    if device.type != "cuda" or torch.version.cuda is None:
-        return None
-    try:
-        from cuda.core import Device, LaunchConfig, launch
+def launcher(device: Any) -> Callable[..., None] | None:
+    """What launches the kernel on this device, or None where it cannot run."""
+    return _cuda_launcher(device) if device.type == "cuda" else None
 
-        gpu = Device(device.index)
+
+@kernel.loaded_once
+def _cuda_launcher(device: Any) -> Callable[..., None]:
+    try:
+        from cuda.core import Device, LaunchConfig, Stream, launch
+    except ImportError as error:
+        raise ImportError(f"install cuda-core[cu12] or cuda-core[cu13], 0.5 or later ({error})") from error
+
+    gpu = Device(device.index)
+    with torch.cuda.device(device):
+        gpu.set_current()
         code = compile_for(gpu.arch)
-    except (ImportError, RuntimeError):  # the second is for a missing NVRTC
-        return None
-    function = cache(code.get_kernel)
+        functions = {f"pad{word}": code.get_kernel(f"pad{word}") for word in kernel.WORDS}
 
     def run(plan: kernel.Launch, *addresses: int) -> None:
         with torch.cuda.device(device):
             gpu.set_current()
-            stream = gpu.create_stream(torch.cuda.current_stream())
+            stream = Stream.from_handle(torch.cuda.current_stream().cuda_stream)
             config = LaunchConfig(grid=plan.blocks, block=kernel.THREADS)
-            launch(stream, config, function(plan.name), *addresses)  # it passes a Python int as a pointer
+            launch(stream, config, functions[plan.name], *addresses)  # it passes a Python int as a pointer
 
     return run
 
 
-def _headers(parts: Sequence[Array]) -> tuple[list[int], list[Shape]] | None:
-    """Each tensor's address, and its strides in bytes unless all are contiguous. None if one is lazily negated."""
-    itemsize, ndim = parts[0].itemsize, parts[0].ndim
-    table = _native.core and _native.core.read(parts, sys.maxsize, False, True)
-    if table is not None:
-        starts, shapes, strides = np.split(table.headers()[:, 1:], [1, 1 + ndim], axis=1)
-        dense = itemsize * np.cumprod(shapes[:, ::-1], axis=1)[:, ::-1] // np.maximum(shapes, 1)
-        contiguous = ((strides == dense) | (shapes == 1) | (dense == 0)).all()
-        return starts.ravel().tolist(), [] if contiguous else strides.tolist()
-    if any([part.is_neg() or part.is_conj() for part in parts]):
-        return None
-    addresses = [part.data_ptr() for part in parts]
-    if all([part.is_contiguous() for part in parts]):
-        return addresses, []
-    return addresses, [tuple([step * itemsize for step in part.stride()]) for part in parts]
-
-
-def pad(backend: Backend, parts: Sequence[Array], layout: Layout, flat: bool, masked: bool) -> Written | None:
-    """`Backend.pad_at_once`, for plain tensors.
+def _launched(backend: Backend, plan: kernel.Launch, block: Shape, dtype: Any) -> tuple[Array, Array, Array]:
+    """The values, the mask and the table.
 
     Like torch's own operations it runs on the current stream, whose order keeps freed inputs from reuse.
     """
-    run, first = launcher(backend.device), parts[0]
-    if run is None or 0 in layout.block or (headers := _headers(parts)) is None:
+    run, table = launcher(backend.device), backend.from_host(plan.table)
+    assert run is not None
+    values = table.new_empty(block, dtype=dtype)
+    mask = table.new_empty(plan.mask, dtype=torch.bool) if plan.mask else None
+    run(plan, table.data_ptr(), values.data_ptr(), 0 if mask is None else mask.data_ptr())
+    return values, mask, table
+
+
+def for_writer(backend: Backend, dtypes: dict[str, str], axes: Shape, by_axis: bool) -> Callable[..., Any] | None:
+    """`Backend.kernel_launch`."""
+    if launcher(backend.device) is None:
         return None
-    addresses, strides = headers
-    fill, itemsize = layout.fill.tobytes(), first.itemsize
+    dtype, mask_dtype = getattr(torch, dtypes["values"]), getattr(torch, dtypes.get("mask", "bool"))
+    masked, counted = "mask" in dtypes, "lengths" in dtypes
+
+    def launch(planned: tuple[int, int, Ints], block: Shape) -> tuple[Array, Array, Array]:
+        plan = kernel.launch_of(planned, block, axes, masked)
+        values, mask, table = _launched(backend, plan, block, dtype)
+        if mask_dtype is not torch.bool:
+            mask = mask.to(mask_dtype)
+        if not counted:
+            return values, mask, None
+        lengths = table[plan.lengths].view(-1, len(axes)) if by_axis else table[plan.lengths]
+        return values, mask, lengths.detach()  # a view would refuse detach_()
+
+    return launch
+
+
+def pad(backend: Backend, parts: Sequence[Array], layout: Layout, flat: bool, masked: bool) -> Written | None:
+    """`Backend.pad_at_once`, for plain tensors."""
+    if launcher(backend.device) is None or any([part.is_neg() or part.is_conj() for part in parts]):
+        return None
+    first, fill = parts[0], layout.fill.tobytes()
+    itemsize, strides = first.itemsize, []
     if len(fill) != itemsize:  # NumPy holds a small float as float32
         fill = torch.from_numpy(layout.fill.reshape(1)).to(first.dtype).view(torch.uint8).numpy().tobytes()
-    starts = kernel.addresses_in(addresses[0], layout, itemsize) if flat else addresses
+    if not all([part.is_contiguous() for part in parts]):
+        strides = [tuple([step * itemsize for step in part.stride()]) for part in parts]
+    starts = kernel.addresses_in(first.data_ptr(), layout, itemsize) if flat else [part.data_ptr() for part in parts]
     plan = kernel.plan(layout, fill, starts, strides, masked)
-    table, values = backend.from_host(plan.table), first.new_empty(layout.block)
-    mask = first.new_empty(plan.mask, dtype=torch.bool) if plan.mask else None
-    run(plan, table.data_ptr(), values.data_ptr(), 0 if mask is None else mask.data_ptr())
+    if plan is None:
+        return None
+    values, mask, table = _launched(backend, plan, layout.block, first.dtype)
     return Written(values, mask, table[plan.lengths])

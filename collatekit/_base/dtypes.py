@@ -65,7 +65,7 @@ def name_of(dtype: Any, xp: Any = None) -> str:
         xp = sys.modules.get(type(dtype).__module__.partition(".")[0])
     if hasattr(xp, "__array_namespace_info__"):  # the standard does not say how a dtype prints
         for name in _STANDARD:
-            if hasattr(xp, name) and getattr(xp, name) == dtype:
+            if type(getattr(xp, name, name)) is type(dtype) and getattr(xp, name) == dtype:
                 return name
     try:
         name = np.dtype(dtype).name if isinstance(dtype, np.dtype | type) else str(dtype).rpartition(".")[2]

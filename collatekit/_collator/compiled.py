@@ -8,7 +8,7 @@ from types import NoneType
 from typing import Any, NamedTuple
 
 from .. import _native
-from .._backends import HOST
+from .._backends import HOST, kernel
 from .._base.errors import CollateError, Path, locate
 from .._base.memo import Memo
 from .._columns.destination import Destination
@@ -97,11 +97,11 @@ class CompiledPlans:
         make: Callable[[], CompiledPlan | None],
     ) -> None:
         """Try first, from now on, what `make` gives for fields like these. It is asked once for each kind of them."""
-        tables = [field.table() for field in arrays]
+        tables = [field.kernel_table() for field in arrays]
         if not (_native.core and HOST.tuned and arrays) or None in tables:
             return
         output = arrays[0].destination.output()
-        if output.accelerator:
+        if output.accelerator and not kernel.ENABLED:
             return
         kinds = [table.kind for table in tables if table]
         in_table = type(samples) is TableRows
@@ -165,7 +165,7 @@ def _leaf_pattern(leaf: Leaf, walk: Walk, rule: Rule, checks: list[Any]) -> Leaf
     if leaf.rule is NO_MASK:
         return LeafPattern(leaf.number, NoneType, None, True, False)
     if rule.makes_arrays or leaf.rule is None:
-        table = field.table()
+        table = field.kernel_table()
         if table is None or (leaf.inferred and cls is None and walk.goes_by_type):
             raise _Unfit
         return LeafPattern(leaf.number, cls, table.kind, rule.optional, not leaf.inferred)

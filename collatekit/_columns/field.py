@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from .. import _native
-from .._backends import HOST, Backend, backend_named, library_of, place_of
+from .._backends import HOST, Backend, backend_named, kernel, library_of, place_of
 from .._base.errors import MAX_DEPTH, CollateError, Path
 from .._tables.reading import EMPTY_BATCH, is_table, refuse_bundle
 from .._tables.whole import Whole
@@ -74,6 +74,13 @@ class Field:
                 core.read(self.values, self.destination.copy_limit, True, False) if core and HOST.tuned else None
             )
         return self._table
+
+    def kernel_table(self) -> Table | None:
+        """As `table`, but with the kernel on, tensors may lie on a GPU. Only the kernel can write from that."""
+        table, core = self.table(), _native.core
+        if table is None and kernel.ENABLED and core and HOST.tuned and self.whole is None:
+            return core.read(self.values, self.destination.copy_limit, True, True)
+        return table
 
     def dtypes(self) -> set[Any]:
         """Those of its values, which must be arrays."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from .._backends import HOST, Backend, backend_named
+from .._backends import HOST, Backend, backend_named, kernel, place_of
 from .._base.dtypes import SMALL_FLOATS, info
 from .casts import core_bounds
 from .column import Column, Declared
@@ -25,14 +25,33 @@ def read(
     later, as its `wanted`: what is then cut off is neither copied nor checked.
     """
     table = field.table()
-    if table is not None and (column := _tabled(field, table, dtype, shape)):
-        return column
+    if table is not None:
+        output = output_of(field, table)
+        if not output.accelerator and (column := _tabled(field, table, output, dtype, shape)):
+            return column
     return read_arrays(field, dtype, shape, kind, defer)
 
 
-def _tabled(field: Field, table: Table, dtype: str | None, shape: Declared | None) -> Column | None:
-    library, found, output = table.library, table.dtype, output_of(field, table)
-    if output.accelerator or (found in SMALL_FLOATS and output.name != library):
+def read_for_kernel(field: Field, dtype: str | None = None, shape: Declared | None = None) -> Column | None:
+    """The column of a batch on a GPU, if the core can check and write it: by the kernel, or for numbers by itself."""
+    table = field.kernel_table() if kernel.ENABLED and field.whole is None else None
+    if table is None:
+        return None
+    if table.library == "python" and not table.ndim:
+        return _tabled(field, table, output_of(field, table), dtype, shape)
+    if table.library != "torch" or dtype not in (None, table.dtype):
+        return None
+    place = place_of(field.present[0])
+    if not place.accelerator or field.destination.output(place) is not place:
+        return None
+    if shape is not None and not _has_shape(table, shape):
+        return None
+    return Column(field, place, place, table.dtype, table=table, declared=shape)
+
+
+def _tabled(field: Field, table: Table, output: Backend, dtype: str | None, shape: Declared | None) -> Column | None:
+    library, found = table.library, table.dtype
+    if found in SMALL_FLOATS and output.name != library:
         return None
     if dtype is None and library == "python":
         dtype = default_dtype_for(output, info(found).kind)

@@ -12,7 +12,7 @@ class Table:
     library: Literal["python", "numpy", "torch"]
     dtype: str
     ndim: int
-    kind: int  # those three as one number
+    kind: int  # those three and the device as one number
     count: int  # of the samples
     absent: int  # how many samples are None
     values: Any  # what it was read from
@@ -58,6 +58,8 @@ class Writer:
         allocate: Gives the memory for an array of `large` bytes or more.
         count_threads: Says how many threads a long copy may use. Without it, that is one.
         follows: Whether a joined field takes the lengths and the width that it is given, and holds no indices.
+        launch: Has the CUDA kernel write a block, which a table on a device needs. It takes what `plan_launch` gives
+            and the block's shape, and returns the values, the mask and the lengths.
     """
 
     def __init__(
@@ -80,6 +82,7 @@ class Writer:
         follows: bool = False,
         first_position: int = 0,
         align: int = 1,
+        launch: Callable[[tuple[int, int, Ints], tuple[int, ...]], Sequence[Any]] | None = None,
     ) -> None: ...
     def __call__(self, table: Table, rows: int, given: object, bytes_left: int, results: list[Any], /) -> int:
         """Append the arrays to `results`, and return the bytes that are then left, or -1 to decline.
@@ -111,6 +114,14 @@ def match(
     """Each leaf's table, or the tuple of its values. None unless every sample fits the pattern.
 
     With `columns` there is one sample, whose arrays all have a row for each of the real ones.
+    """
+
+def plan_launch(
+    headers: Ints, dense: bool, shape: tuple[int, ...], axes: tuple[int, ...], fill: bytes, left: bool, masked: bool, /
+) -> tuple[int, int, Ints] | None:
+    """The kernel's word in bytes, its threads and its table.
+
+    `headers` is as a table's, with 2 for a sample that is there. The strides of `dense` samples are not read.
     """
 
 def use_torch(

@@ -198,13 +198,13 @@ static Status write_lengths(Block *block, Call *call) {
   return close_target(call, output, &block->target, DONE);
 }
 
-// What truncation cuts off is not converted, and so need not fit.
-static Status check_kept_values(const Block *block) {
+// The table of what truncation leaves of the samples.
+static Table *kept_table(const Block *block) {
   const Writer *writer = block->call->writer;
   const Table *table = block->call->table;
   Table *kept = new_table(table->library, table->dtype, table->ndim, table->count);
-  if (!kept) return FAILED;
-  for (Py_ssize_t row = 0; row < table->count; row++) {
+  if (kept) kept->dense = true;
+  for (Py_ssize_t row = 0; kept && row < table->count; row++) {
     int64_t *header = memcpy(header_of(kept, row), header_of(table, row), (SHAPE + 2 * table->ndim) * sizeof *header);
     header[ADDRESS] = (intptr_t)address_of(table, row);
     for (int at = 0; at < writer->ragged_count; at++) {
@@ -214,10 +214,61 @@ static Status check_kept_values(const Block *block) {
       header[SHAPE + axis] -= cut;
     }
     kept->elements += product(header + SHAPE, table->ndim);
+    kept->dense &= header[PRESENCE] != PRESENT || is_dense(kept, header);
   }
-  bool within = values_within(kept, writer->low, writer->high);
+  return kept;
+}
+
+// What truncation cuts off is not converted, and so need not fit.
+static Status check_kept_values(const Block *block) {
+  Table *kept = kept_table(block);
+  if (!kept) return FAILED;
+  bool within = values_within(kept, block->call->writer->low, block->call->writer->high);
   Py_DECREF(kept);
   return within ? DONE : DECLINED;
+}
+
+// Count what the kernel is to write against max_bytes, and plan its launch. It gives None to decline.
+static PyObject *plan_block(const Block *block, Call *call) {
+  const Writer *writer = call->writer;
+  Launch launch = {.rows = call->rows, .shape = block->shape, .padded_count = writer->ragged_count};
+  launch.left = writer->side == LEFT;
+  launch.fill = writer->outputs[0].constant;
+  for (int at = 0; at < writer->ragged_count; at++) launch.padded[at] = writer->ragged[at].axis;
+  for (int at = 0; at < writer->output_count; at++) {
+    const Output *output = &writer->outputs[at];
+    int64_t each = output->role == VALUES ? product(block->shape, call->table->ndim)
+                   : output->role == MASK ? product(block->widths, writer->ragged_count)
+                                          : 0;
+    if (spend(call, times(times(each, call->rows), DTYPES[output->dtype].itemsize)) != DONE) Py_RETURN_NONE;
+    launch.masked |= output->role == MASK;
+  }
+  launch.table = writer->truncation == KEEP_ALL ? (Table *)Py_NewRef(call->table) : kept_table(block);
+  PyObject *planned = launch.table ? plan_launch(&launch) : NULL;
+  Py_XDECREF(launch.table);
+  return planned;
+}
+
+// The writer's `launch` takes the plan and the block's shape, and gives the values, the mask and the lengths.
+static Status launch_block(Block *block, Call *call) {
+  const Writer *writer = call->writer;
+  npy_intp shape[MAX_AXES + 1] = {call->rows};
+  for (int axis = 0; axis < call->table->ndim; axis++) shape[axis + 1] = block->shape[axis];
+  PyObject *planned = plan_block(block, call);
+  if (!planned || planned == Py_None) {
+    Py_XDECREF(planned);
+    return planned ? DECLINED : FAILED;
+  }
+  PyObject *arrays =
+      PyObject_CallFunction(writer->launch, "NN", planned, PyArray_IntTupleFromIntp(call->table->ndim + 1, shape));
+  Status status = arrays ? DONE : FAILED;
+  for (int at = 0; status == DONE && at < writer->output_count; at++) {
+    block->output = &writer->outputs[at];
+    Role role = block->output->role;
+    status = role == EXTENT ? write_lengths(block, call) : add_result(call, PySequence_GetItem(arrays, role));
+  }
+  Py_XDECREF(arrays);
+  return status;
 }
 
 Status write_block(Call *call) {
@@ -228,6 +279,7 @@ Status write_block(Call *call) {
   if (status == DONE) status = call->given == Py_None ? find_widths(&block) : follow_widths(&block);
   for (int at = 0; status == DONE && at < writer->ragged_count; at++)
     block.shape[writer->ragged[at].axis] = block.widths[at];
+  if (status == DONE && writer->launch != Py_None) return launch_block(&block, call);
   if (status == DONE && writer->check && writer->truncation != KEEP_ALL) status = check_kept_values(&block);
   bool on_first_axis = writer->ragged_count == 0 || (writer->ragged_count == 1 && writer->ragged[0].axis == 0);
   Task *values = call->table->dense && on_first_axis && !writer->batch_axis ? write_dense_values : write_values;

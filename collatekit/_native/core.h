@@ -72,6 +72,7 @@ typedef struct {
   Library library;
   Dtype dtype;
   int ndim;
+  int device;       // 0 for the host. On another device, the addresses are for launch.c alone and never followed.
   bool dense;       // whether each sample is in C order with no gaps
   bool contiguous;  // whether they also lie one after another
   bool uniform;     // whether one header serves all samples, which then lie `step` bytes apart
@@ -96,7 +97,10 @@ static inline const char *address_of(const Table *table, Py_ssize_t sample) {
 static inline Py_ssize_t header_count(const Table *table) { return table->uniform ? 1 : table->count; }
 
 // All that the choice of a writer depends on, as one number.
-static inline long kind_of(const Table *table) { return table->library | table->dtype << 2 | table->ndim << 8; }
+enum { DEVICE_SHIFT = 12 };
+static inline long kind_of(const Table *table) {
+  return table->library | table->dtype << 2 | table->ndim << 8 | table->device << DEVICE_SHIFT;
+}
 
 // Sizes are never negative, and stop at INT64_MAX instead of overflowing.
 static inline int64_t plus(int64_t a, int64_t b) { return a > INT64_MAX - b ? INT64_MAX : a + b; }
@@ -115,7 +119,7 @@ static inline int64_t product(const int64_t *sizes, int count) {
 typedef struct {
   int64_t most_bytes;  // a field is declined if a copy of it could be larger
   bool tuples;         // whether tuples are read as lists are
-  bool any_device;     // whether tensors may lie off the host; only the CUDA kernel can use such a table
+  bool any_device;     // whether tensors may lie on a CUDA device, all on the same
   bool columns;        // whether there is one sample, whose arrays are columns with a row for each of the real ones
   bool eager;          // set once torch has said that nothing traces or transforms this call
   int64_t rows;        // of the columns that were read so far
@@ -165,6 +169,20 @@ Status read_arrow(PyObject *stream, const Reading *reading, Table **table);
 
 Status cut_evenly(Table *chunks, Table **rows);
 Status cut_by_shapes(Table *chunks, PyObject *shapes, PyObject *absent, Table **rows);
+
+// launch.c
+
+typedef struct {
+  const Table *table;  // no sample is larger than `shape`
+  int64_t rows;
+  const int64_t *shape;  // of one padded sample
+  int padded_count, padded[MAX_AXES];
+  bool left, masked;
+  const char *fill;  // one element
+} Launch;
+
+PyObject *plan_launch(const Launch *launch);
+PyObject *plan_launch_from_headers(PyObject *module, PyObject *arguments);
 
 // rows.c
 

@@ -156,6 +156,7 @@ static Status read_leaves(PyObject *pattern, Reading *reading, PyObject *fields)
   if (kind == Py_None) return DONE;
   Table *table;
   reading->tuples = ITEM(pattern, LEAF_TUPLES) == Py_True;
+  reading->any_device = PyLong_AsLong(kind) >> DEVICE_SHIFT;
   if ((status = read_table(values, reading, &table)) != DONE) return status;
   bool fits = kind_of(table) == PyLong_AsLong(kind) && (!table->absent || may_lack(pattern));
   PyList_SetItem(fields, index, (PyObject *)table);

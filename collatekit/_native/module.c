@@ -103,6 +103,7 @@ static PyModuleDef definition = {
             {"blend", core_blend, METH_VARARGS},
             {"view", core_view, METH_VARARGS},
             {"take_runs", core_take_runs, METH_VARARGS},
+            {"plan_launch", plan_launch_from_headers, METH_VARARGS},
             {"use_torch", use_torch, METH_VARARGS},
             {NULL},
         },

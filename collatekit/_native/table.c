@@ -235,16 +235,17 @@ static PyObject *table_lengths(Table *table, PyObject *unused) {
 static PyObject *table_within(Table *table, PyObject *arguments) {
   double low, high;
   if (!PyArg_ParseTuple(arguments, "dd", &low, &high)) return NULL;
-  return PyBool_FromLong(values_within(table, low, high));
+  return PyBool_FromLong(!table->device && values_within(table, low, high));
 }
 
 static PyObject *table_mask_lengths(Table *table, PyObject *left) {
   PyObject *lengths = NULL;
-  return mask_lengths(table, left == Py_True, &lengths) == DECLINED ? Py_NewRef(Py_None) : lengths;
+  return table->device || mask_lengths(table, left == Py_True, &lengths) == DECLINED ? Py_NewRef(Py_None) : lengths;
 }
 
 static PyObject *table_cut(Table *table, PyObject *const *arguments, Py_ssize_t count) {
   if (count != 3) return PyErr_Format(PyExc_TypeError, "expected shapes, absent and as_python");
+  if (table->device) Py_RETURN_NONE;
   Table *rows = NULL;
   Status status =
       arguments[0] == Py_None ? cut_evenly(table, &rows) : cut_by_shapes(table, arguments[0], arguments[1], &rows);
@@ -277,7 +278,7 @@ static PyObject *table_join(Table *table, PyObject *arguments) {
   PyArrayObject *out;
   int left;
   if (!PyArg_ParseTuple(arguments, "SpO!O", &fill, &left, &PyArray_Type, &out, &count_threads)) return NULL;
-  Status status = join_blocks(table, fill, left, out, count_threads);
+  Status status = table->device ? DECLINED : join_blocks(table, fill, left, out, count_threads);
   return status == FAILED ? NULL : PyBool_FromLong(status == DONE);
 }
 

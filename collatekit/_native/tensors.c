@@ -18,7 +18,7 @@ typedef struct {
   int (*view)(void *tensor, TensorView *view);
 } Exchange;
 
-enum { DEVICE_CPU = 1 };
+enum { DEVICE_CPU = 1, DEVICE_CUDA = 2 };
 enum { CODE_INT, CODE_UINT, CODE_FLOAT, CODE_BFLOAT = 4, CODE_COMPLEX, CODE_BOOL, CODE_E4M3FN = 10, CODE_E5M2 = 12 };
 
 static const uint8_t CODES[DTYPE_COUNT] = {
@@ -112,13 +112,16 @@ Status read_tensors(PyObject *values, Reading *reading, Table **result) {
       PyErr_Clear();
       return DECLINED;
     }  // sparse, nested or quantized
-    if (view.device_type != DEVICE_CPU && !reading->any_device) return DECLINED;
+    if (view.device_type != DEVICE_CPU && (view.device_type != DEVICE_CUDA || !reading->any_device)) return DECLINED;
+    int device = view.device_type == DEVICE_CPU ? 0 : 1 + view.device_id;
     if (!table) {
       Dtype dtype = BOOL;
       while (dtype < DTYPE_COUNT && !has_dtype(&view, dtype)) dtype++;
       if (dtype == DTYPE_COUNT || view.ndim > MAX_AXES) return DECLINED;
       if (!(table = *result = new_table(TORCH, dtype, view.ndim, PyTuple_GET_SIZE(values)))) return FAILED;
+      table->device = device;
     }
+    if (device != table->device) return DECLINED;
     if (view.ndim != table->ndim || !has_dtype(&view, table->dtype) || (view.ndim && !view.strides)) return DECLINED;
     int64_t *header = header_of(table, sample);
     header[PRESENCE] = PRESENT;
@@ -128,7 +131,7 @@ Status read_tensors(PyObject *values, Reading *reading, Table **result) {
       header[SHAPE + view.ndim + axis] = times(view.strides[axis], DTYPES[table->dtype].itemsize);
     }
     if (!view.data && product(header + SHAPE, view.ndim)) return DECLINED;  // a wrapper with no memory of its own
-    if (!reading->any_device) __builtin_prefetch(address_of(table, sample));
+    if (!device) __builtin_prefetch(address_of(table, sample));
   }
   return status == DONE ? check_plain(values, table->dtype) : status;
 }

@@ -73,7 +73,7 @@ Status open_target(const Call *call, Dtype dtype, const int64_t *shape, int ndim
   return DONE;
 }
 
-static Status add_result(Call *call, PyObject *result) {
+Status add_result(Call *call, PyObject *result) {
   Status status = result && !PyList_Append(call->results, result) ? DONE : FAILED;
   Py_XDECREF(result);
   return status;
@@ -153,23 +153,25 @@ static bool parse_output(PyObject *item, Output *output) {
 }
 
 static bool parse_writer(Writer *writer, PyObject *arguments, PyObject *keywords) {
-  static char *NAMES[] = {"form",     "table",           "outputs",       "ragged",     "declared",       "bounds",
-                          "allocate", "large",           "count_threads", "batch_axis", "side",           "mode",
-                          "truncate", "lengths_by_axis", "spare",         "follows",    "first_position", "align",
-                          NULL};
+  static char *NAMES[] = {"form",    "table",          "outputs",  "ragged",          "declared",
+                          "bounds",  "allocate",       "large",    "count_threads",   "batch_axis",
+                          "side",    "mode",           "truncate", "lengths_by_axis", "spare",
+                          "follows", "first_position", "align",    "launch",          NULL};
   static const char *const FORMS[] = {"block", "joined", "packed"}, *const ENDS[] = {"", "right", "left"};
   static const char *const SIDES[] = {"right", "center", "left"}, *const MODES[] = {"constant", "edge", "wrap",
                                                                                     "reflect"};
   const char *form, *side = SIDES[RIGHT], *mode = MODES[CONSTANT], *truncate = NULL;
   Table *table;
   PyObject *outputs, *ragged, *declared, *bounds;
-  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "sO!O!O!O!OOLO|isszpppLL", NAMES, &form, &TableType, &table,
+  writer->launch = Py_None;
+  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "sO!O!O!O!OOLO|isszpppLLO", NAMES, &form, &TableType, &table,
                                    &PyTuple_Type, &outputs, &PyTuple_Type, &ragged, &PyTuple_Type, &declared, &bounds,
                                    &writer->allocate, &writer->large, &writer->count_threads, &writer->batch_axis,
                                    &side, &mode, &truncate, &writer->lengths_by_axis, &writer->spare, &writer->follows,
-                                   &writer->first_position, &writer->align))
+                                   &writer->first_position, &writer->align, &writer->launch))
     return false;
-  if (!(writer->arguments = PyTuple_Pack(4, outputs, ragged, writer->allocate, writer->count_threads))) return false;
+  if (!(writer->arguments = PyTuple_Pack(5, outputs, ragged, writer->allocate, writer->count_threads, writer->launch)))
+    return false;
   writer->form = find_name(form, FORMS, 2);
   writer->side = find_name(side, SIDES, LEFT);
   writer->mode = find_name(mode, MODES, REFLECT);
@@ -177,6 +179,7 @@ static bool parse_writer(Writer *writer, PyObject *arguments, PyObject *keywords
   writer->truncation = find_name(truncate ? truncate : "", ENDS, 2);
   writer->kind = kind_of(table);
   writer->check = bounds != Py_None;
+  if (writer->launch == Py_None ? table->device : writer->form != BLOCK || writer->check) return false;
   if (writer->check && !PyArg_ParseTuple(bounds, "dd", &writer->low, &writer->high)) return false;
   if (PyTuple_GET_SIZE(outputs) > ROLE_COUNT || PyTuple_GET_SIZE(ragged) > table->ndim) return false;
   if (PyTuple_GET_SIZE(declared) != table->ndim || writer->batch_axis < 0 || writer->batch_axis > table->ndim)

@@ -27,7 +27,8 @@ typedef struct {
   vectorcallfunc call;
   PyObject *arguments;  // owns all objects that the other members point to
   PyObject *allocate, *count_threads;
-  int64_t large;  // the bytes from which `allocate` is asked for memory
+  PyObject *launch;  // None, or what has the CUDA kernel write a block
+  int64_t large;     // the bytes from which `allocate` is asked for memory
   Form form;
   long kind;
   int ragged_count, output_count, batch_axis;
@@ -68,6 +69,7 @@ Status fit_width(const RaggedAxis *ragged, int64_t longest, int64_t *width);
 Status spend(Call *call, int64_t nbytes);
 Status open_target(const Call *call, Dtype dtype, const int64_t *shape, int ndim, Target *target);
 Status close_target(Call *call, const Output *output, Target *target, Status status);
+Status add_result(Call *call, PyObject *result);
 Status read_extent(const Call *call, const int64_t **lengths, int64_t *widths);
 Status add_extent(Call *call, Target *lengths, const int64_t *widths);
 

@@ -20,7 +20,7 @@ from .._base.options import integer, is_key
 from .._columns.column import Column
 from .._columns.field import Field
 from .._columns.gathering import merged, read_arrays
-from .._columns.reading import read
+from .._columns.reading import read, read_for_kernel
 from .._tree import is_array
 from .protocol import CompiledStep, Place, Rule, RuleOptions
 
@@ -106,6 +106,12 @@ class ArrayRule(Rule):
             )
         return read(field, self.options.dtype, self.options.shape, self.kind, defer)
 
+    def read_to_write(self, field: Field, defer: bool = False) -> Column:
+        """`read`, for a column that goes to the arrangement as it is."""
+        is_whole = self.optional or field.present is field.values
+        column = read_for_kernel(field, self.options.dtype, self.options.shape) if is_whole else None
+        return column or self.read(field, defer)
+
     def write(self, column: Column, extent: Any = None) -> list[Any]:
         """An array for each of `roles`. Recipes call it with the columns that they have edited."""
         return self.arrangement.write(column, extent)
@@ -114,7 +120,7 @@ class ArrayRule(Rule):
         return self.arrangement.write(self.read(field), extent)
 
     def compile(self, field: Field) -> CompiledStep | None:
-        return self.arrangement.compile(self.read(field))
+        return self.arrangement.compile(self.read_to_write(field))
 
 
 def missing_leader(option: str, key: Any, expected: str, place: Place) -> CollateError:

@@ -146,7 +146,7 @@ class PadRule(ArrayRule):
         if not self.options.nested:
             plain = not _native.core and self.takes_as_is and extent is None
             return (plain and pad_plain(field, self.arrangement)) or self.arrangement.write(
-                self.read(field, cuts), extent
+                self.read_to_write(field, cuts), extent
             )
         if not self.optional:
             field.require_all()
@@ -158,7 +158,7 @@ class PadRule(ArrayRule):
         return self.arrangement.write_nested(column, extent, lead)
 
     def compile(self, field: Field) -> CompiledStep | None:
-        write = None if self.options.nested else self.arrangement.compile(self.read(field, defer=True))
+        write = None if self.options.nested else self.arrangement.compile(self.read_to_write(field, defer=True))
         if write is None or self.leader is None or len(self.spec.axes) == 1:
             return write
         return lambda table, rows, extent, *rest: write(table, rows, _for_axes(extent, len(self.spec.axes)), *rest)

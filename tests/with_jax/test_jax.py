@@ -19,7 +19,7 @@ from tests.libraries import Library
 @pytest.mark.parametrize("x64", [False, True])
 def test_the_standard_route_agrees_with_the_oracle(x64, request):
     """It compiles for each shape, so it gets one case in 400, and its caches are cleared."""
-    with jax.enable_x64(x64), Library("jax:portable").active() as lib:
+    with Library("jax:portable").active() as lib, lib.wide_defaults(x64):
         for seed in range(max(request.config.getoption("cases") // 400, 6)):
             check(Case(random.Random(2 * seed + x64), lib))
             jax.clear_caches()

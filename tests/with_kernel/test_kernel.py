@@ -1,5 +1,7 @@
 """The kernel without a GPU. The `kernel` route also takes the rest of the suite through it."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import collatekit as ck
+from collatekit import _native
 from collatekit._backends import Layout, kernel, torch_kernel
 from collatekit._backends.torch import TORCH
 from tests import host_kernel, layouts
@@ -66,3 +69,65 @@ def test_a_mask_over_max_bytes_is_not_allocated(launches):
 
 def test_gradients_take_another_route(launches):
     assert ck.pad([torch.ones(2, requires_grad=True)], axis=-1).values.requires_grad and not launches
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("truncate", ["left", "right"])
+def test_a_collator_plans_once_and_launches_once_a_field(launches, monkeypatch, side, truncate):
+    rules = {
+        "x": ck.Pad(-1, axis=(0, 1), max_length=3, side=side, truncate=truncate, mask=True, mask_dtype="int64"),
+        "ids": ck.Pad(max_length=3, side=side, truncate=truncate, lengths=True, optional=True),
+        "labels": ck.Pad(-100, like="ids", optional=True),
+    }
+    collator, rng = ck.Collator(rules, rows=4), np.random.default_rng(0)
+    for turn in range(20):
+        samples = [
+            {"x": rng.random(rng.integers(1, 6, 2)), "ids": ids, "labels": -ids, "n": 1, "name": "a"}
+            for ids in (rng.integers(9, size=rng.integers(1, 6)) for _ in range(3))
+        ]
+        samples[1] |= {"ids": None, "labels": None}
+        expected = ck.Collator(rules, rows=4)(samples)
+        if turn == 2:
+            monkeypatch.setattr(collator._planner, "start_walk", None)
+        launches.clear()
+        batch = collator(ck.move(samples, backend="torch"))
+        assert (turn < 2 or len(launches) == 3) and list(batch) == list(expected)
+        for key, array in expected.items():
+            np.testing.assert_array_equal(batch[key], array, strict=True)
+        batch["ids_lengths"].detach_()
+
+
+def test_the_core_never_follows_an_address_on_a_device():
+    core, rows = _native.core, [torch.ones(2, 2, dtype=torch.bool)]
+    assert core.read(rows, 1 << 20, True, False) is None
+    table = core.read(rows, 1 << 20, True, True)
+    assert not table.within(-9, 9) and not table.join(b"", False, np.empty((2, 2), bool), None)
+    assert table.mask_lengths(False) is None and table.cut(None, None, False) is None
+    with pytest.raises(ValueError, match="no writer"):
+        core.Writer("block", table, (("values", "bool", b"\0", None),), (), (-1, -1), None, np.empty, 1 << 20, None)
+
+
+@pytest.mark.parametrize("missing", ["driver", "package", "core"])
+def test_a_kernel_that_cannot_run_warns_once(missing, monkeypatch):
+    from cuda.core._utils.cuda_utils import NVRTCError
+
+    def device(index):
+        raise NVRTCError("no driver")
+
+    monkeypatch.setattr("cuda.core.Device", device)
+    if missing == "package":
+        monkeypatch.setitem(sys.modules, "cuda.core", None)
+    if missing == "core":
+        monkeypatch.setattr(_native, "core", None)
+    cause = {"driver": "NVRTCError: no driver", "package": "install cuda-core", "core": "compiled core"}[missing]
+    gpu = torch.device("cuda", 10 + len(missing))
+    with pytest.warns(UserWarning, match=f"cannot run on {gpu}.*{cause}"):
+        assert torch_kernel._cuda_launcher(gpu) is None
+    assert torch_kernel._cuda_launcher(gpu) is None
+
+
+def test_without_a_launcher_the_library_pads(launches, monkeypatch):
+    monkeypatch.setattr(torch_kernel, "launcher", lambda device: None)
+    collator = ck.Collator(ck.Pad(-1))
+    assert [collator([torch.ones(2), torch.ones(1)]).tolist() for _ in range(3)] == [[[1, 1], [1, -1]]] * 3
+    assert not launches
