@@ -99,6 +99,7 @@ def pipelines(session):
         "tests/with_jax",
         "tests/test_dtypes.py",
         "tests/test_docs.py",
+        "tests/test_docstrings.py",
     ]
     test(session, "numpy,torch,jax,strict,models,pipelines,tables", *ARRAYS, *packages, paths=paths)
 

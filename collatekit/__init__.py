@@ -1,4 +1,7 @@
-"""Samples into batches and back, on the library and device that the samples use."""
+"""Samples into batches and back, on the library and device that the samples use.
+
+The examples in the docstrings assume `import collatekit as ck` and `import numpy as np`.
+"""
 
 from ._arrays.attention import segment_mask
 from ._arrays.functions import Padded, Ragged, concat, length_mask, pad, stack, unpad
@@ -25,7 +28,7 @@ from ._rules import Concat, Custom, Drop, Keep, Media, Pad, Stack
 from ._tree.register import register
 from ._views.like import Like
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CausalLM",

@@ -20,6 +20,12 @@ class CollateFn(NumpyBatchCollateFn):  # type: ignore[misc]
     Args:
         collator: It should have `backend="torch"`.
         device: The `device` that `iter_torch_batches` is given. As there, `"auto"` is the device of a Ray Train worker.
+
+    Examples:
+        >>> from collatekit.ray import CollateFn
+        >>> collate_fn = CollateFn(ck.Collator(backend="torch"))  # for iter_torch_batches(collate_fn=collate_fn)
+        >>> collate_fn({"x": np.array([1, 2])})
+        {'x': tensor([1, 2])}
     """
 
     device: Any = "auto"

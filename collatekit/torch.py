@@ -38,6 +38,11 @@ def default_collate(batch: Sequence[Any]) -> Any:
     """torch's containers, dtypes and values, faster. Where torch would corrupt data, this is right or raises.
 
     Types that are registered in torch's `default_collate_fn_map` go to their functions.
+
+    Examples:
+        >>> from collatekit.torch import default_collate
+        >>> default_collate([{"x": 1}, {"x": 2}])
+        {'x': tensor([1, 2])}
     """
     try:
         return hand_over(_collate, batch)

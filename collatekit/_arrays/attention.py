@@ -24,6 +24,10 @@ def segment_mask(segment_ids: Any, *, causal: bool = True, dtype: Any = None) ->
         causal: A token attends only to itself and to earlier ones.
         dtype: By default bool, True where attention is allowed. A float dtype gives the additive form:
             0 there, and the dtype's least value elsewhere.
+
+    Examples:
+        >>> ck.segment_mask([[1, 1, 2]])[0, 0].astype(int).tolist()
+        [[1, 0, 0], [1, 1, 0], [0, 0, 1]]
     """
     ids = segment_ids if is_array(segment_ids) else stack(segment_ids)
     output = place_of(ids)

@@ -39,6 +39,11 @@ class Padded(NamedTuple):
         values: The samples and the fill, of shape `(B, ...)`.
         mask: Bool, True on real data, of shape `(B, *padded sizes)`.
         lengths: Of shape `(B,)`, or `(B, k)` for a tuple of k axes.
+
+    Examples:
+        >>> values, mask, lengths = ck.pad([[5, 6], [7]])
+        >>> values[mask].tolist(), lengths.tolist()
+        ([5, 6, 7], [2, 1])
     """
 
     values: Array
@@ -52,6 +57,10 @@ class Ragged(NamedTuple):
     Attributes:
         values: The samples, one after another.
         offsets: Of shape `(B + 1,)`.
+
+    Examples:
+        >>> ck.pad(ck.Ragged(np.array([5, 6, 7]), np.array([0, 2, 3]))).values.tolist()
+        [[5, 6], [7, 0]]
     """
 
     values: Array
@@ -86,13 +95,23 @@ def _joining(axis: int) -> Joining:
 
 @uncompiled
 def stack(arrays: Iterable[Any], *, axis: int = 0) -> Array:
-    """Stack samples of one shape along a new axis, which is `axis` of the result."""
+    """Stack samples of one shape along a new axis, which is `axis` of the result.
+
+    Examples:
+        >>> ck.stack([[1, 2], [3, 4]], axis=1).tolist()
+        [[1, 3], [2, 4]]
+    """
     return _stacking(integer("axis", axis)).write(read(field_of(arrays)))[0]
 
 
 @uncompiled
 def concat(arrays: Iterable[Any], *, axis: int = 0) -> Ragged:
-    """Join samples along one of their axes. All other axes must agree."""
+    """Join samples along one of their axes. All other axes must agree.
+
+    Examples:
+        >>> ck.concat([[5, 6], [7]])
+        Ragged(values=array([5, 6, 7]), offsets=array([0, 2, 3]))
+    """
     return Ragged(*_joining(integer("axis", axis)).write(read(field_of(arrays))))
 
 
@@ -143,6 +162,10 @@ def pad(
         batch_first: If False, the values are `(L, B, ...)`. Mask and lengths stay batch-first.
         max_bytes: A larger batch is refused before it is allocated.
         mode: `"edge"`, `"wrap"` and `"reflect"` pad with the sample's own values, as `np.pad` does.
+
+    Examples:
+        >>> ck.pad([[5, 6, 7], [8]], fill=-1, side="left").values.tolist()
+        [[5, 6, 7], [-1, -1, 8]]
     """
     padding = _padding(fill, axis, side, length, max_length, multiple_of, buckets, truncate, batch_first, mode)
     if isinstance(arrays, Ragged):
@@ -163,7 +186,12 @@ def unpad(
     side: Side = "right",
     batch_first: bool = True,
 ) -> list[Array]:
-    """The samples of a padded batch, possibly as views. The options are those that `pad` was given."""
+    """The samples of a padded batch, possibly as views. The options are those that `pad` was given.
+
+    Examples:
+        >>> ck.unpad(np.array([[5, 6], [7, 0]]), [2, 1])
+        [array([5, 6]), array([7])]
+    """
     choice("side", side, "right", "left", "center")
     source = BatchArray(values if is_array(values) else stack(values))
     axes = sample_axes(normalize_axes(axis, batch_first), source.shape)
@@ -182,6 +210,10 @@ def length_mask(lengths: Any, length: int, *, side: Side = "right") -> Array:
     """A bool mask of shape `(*lengths.shape, length)`, True on real data.
 
     A length outside 0 to `length` is an error, except under `jax.jit` and on `meta`, which hide it.
+
+    Examples:
+        >>> ck.length_mask([2, 1], 3).tolist()
+        [[True, True, False], [True, False, False]]
     """
     choice("side", side, "right", "left", "center")
     length = integer("length", length, 0)

@@ -27,6 +27,11 @@ class TimeMajor(NamedTuple):
         batch_sizes: How many samples reach each step. In torch it lies on the CPU, as RNNs need.
         sorted_indices: The samples from longest to shortest; equal ones keep their order.
         unsorted_indices: The inverse of that order.
+
+    Examples:
+        >>> packed = ck.pack_time_major([[1], [2, 3]])
+        >>> packed.data.tolist(), packed.batch_sizes.tolist()
+        ([2, 1, 3], [2, 1])
     """
 
     data: Array
@@ -35,7 +40,14 @@ class TimeMajor(NamedTuple):
     unsorted_indices: Array
 
     def to(self, device: Any, non_blocking: bool = False) -> TimeMajor:
-        """Its tensors on a torch device, but for `batch_sizes`. accelerate and Lightning move a batch by this."""
+        """Its tensors on a torch device, but for `batch_sizes`. accelerate and Lightning move a batch by this.
+
+        Examples:
+            >>> import torch
+            >>> packed = ck.pack_time_major([torch.ones(2)]).to("meta")
+            >>> packed.data.device.type, packed.batch_sizes.device.type
+            ('meta', 'cpu')
+        """
         data, order, inverse = (
             array.to(device, non_blocking=non_blocking) if hasattr(array, "to") else array
             for array in (self.data, self.sorted_indices, self.unsorted_indices)
@@ -45,7 +57,12 @@ class TimeMajor(NamedTuple):
 
 @uncompiled
 def pack_time_major(arrays: Iterable[Any]) -> TimeMajor:
-    """Interleave sequences by time step, with no padding. None may be empty."""
+    """Interleave sequences by time step, with no padding. None may be empty.
+
+    Examples:
+        >>> ck.pack_time_major([[1], [2, 3, 4], [5, 6]]).data.tolist()
+        [2, 5, 1, 3, 6, 4]
+    """
     column = with_cells(as_sequences(read(field_of(arrays))))
     lengths, output = lengths_of(column), column.output
     if not lengths.all():
@@ -61,7 +78,12 @@ def pack_time_major(arrays: Iterable[Any]) -> TimeMajor:
 
 @uncompiled
 def unpack_time_major(packed: Any) -> list[Array]:
-    """The sequences of a `TimeMajor` or a `PackedSequence`, such as an RNN's output, in their original order."""
+    """The sequences of a `TimeMajor` or a `PackedSequence`, such as an RNN's output, in their original order.
+
+    Examples:
+        >>> ck.unpack_time_major(ck.pack_time_major([[1], [2, 3]]))
+        [array([1]), array([2, 3])]
+    """
     parts = tuple(islice(packed, 5)) if is_iterable(packed) else ()
     if len(parts) != 4:
         raise CollateError(f"expected a TimeMajor or a PackedSequence, but found {type(packed).__name__}.")

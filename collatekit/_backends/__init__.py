@@ -2,13 +2,22 @@
 
 from .layout import Layout
 from .numpy import HOST
-from .registry import backend_named, cache_by_type, is_array_type, library_of, normalize_destination, place_of
+from .registry import (
+    BackendName,
+    backend_named,
+    cache_by_type,
+    is_array_type,
+    library_of,
+    normalize_destination,
+    place_of,
+)
 from .standard import Array, Backend, Written
 
 __all__ = [
     "HOST",
     "Array",
     "Backend",
+    "BackendName",
     "Layout",
     "Written",
     "backend_named",

@@ -99,6 +99,11 @@ def release_memory() -> int:
     """Free the idle buffers that are kept for large batches, and return their size in bytes.
 
     At most 1 GiB is idle in a process. Batches that are still in use are not affected.
+
+    Examples:
+        >>> shape = ck.stack([np.ones(1 << 20)]).shape  # the batch is dropped, and its buffer kept
+        >>> ck.release_memory() >= 8 << 20
+        True
     """
     shelves = [found[1] for key in _shelves.copy() if (found := _shelves.pop(key, None))]
     return sum(ticket.buffer.size for shelf in shelves for ticket in shelf.copy())

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from functools import cache, lru_cache
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from .numpy import HOST
 from .other import OtherLibrary
 from .standard import Array, Backend
 
+BackendName = Literal["numpy", "torch", "jax", "cupy"] | str | ModuleType  # or another array API namespace
 _TUNED = ("numpy", "torch", "jax", "cupy")
 _ARRAY_TYPES = {"torch": ["Tensor"], "jax": ["Array", "core.Tracer"], "cupy": ["ndarray"]}
 _DEVICE_OWNERS = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "cupy": "cupy"}

@@ -24,6 +24,13 @@ class CollateError(ValueError):
     Attributes:
         path: The keys that lead to the field, such as `("inputs", "audio")`, or None.
         sample: The index of the sample at fault, or None.
+
+    Examples:
+        >>> try:
+        ...     ck.collate([{"x": [1, 2]}, {"x": [3]}])
+        ... except ck.CollateError as error:
+        ...     print(error.path, error.sample)
+        ('x',) 1
     """
 
     def __init__(self, message: str, *, path: Path | None = None, sample: int | None = None) -> None:

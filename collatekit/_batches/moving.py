@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import HOST, Array, Backend, library_of, normalize_destination, place_of
+from .._backends import HOST, Array, Backend, BackendName, library_of, normalize_destination, place_of
 from .._backends.compiler import uncompiled
 from .._base.dtypes import info, name_of
 from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, locate
@@ -22,7 +22,7 @@ _SCALARS = {str, int, float, bool, type(None)}
 
 
 @uncompiled
-def move(batch: Any, *, backend: Any = None, device: Any = None, float_dtype: Any = None) -> Any:
+def move(batch: Any, *, backend: BackendName | None = None, device: Any = None, float_dtype: Any = None) -> Any:
     """The batch with every array on another library or device. An array that need not change may be shared.
 
     Conversions are checked as a collator's are. Integers keep their dtype, and a `TimeMajor`'s `batch_sizes` stay on
@@ -33,6 +33,10 @@ def move(batch: Any, *, backend: Any = None, device: Any = None, float_dtype: An
         backend: As in `Collator`. By default each array stays in its library.
         device: As in `Collator`. NumPy's arrays follow the batch's first other array to it.
         float_dtype: The dtype for all floats.
+
+    Examples:
+        >>> ck.move({"x": np.array([0.5]), "n": np.array([1])}, float_dtype="float32")
+        {'x': array([0.5], dtype=float32), 'n': array([1])}
     """
     key = (backend, device, float_dtype)
     mover = _movers.get(key) if _SCALARS.issuperset(map(type, key)) and type(device) is not bool else None

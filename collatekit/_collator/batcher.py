@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from .._backends import normalize_destination
+from .._backends import BackendName, normalize_destination
 from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
 from .._base.options import flag, integer, is_iterable, is_key
@@ -24,7 +24,7 @@ from .._workers.handover import hand_over
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Batcher(Value):
-    backend: Any = None
+    backend: BackendName | None = None
     device: Any = None
     rows: int | None = None
     _views: ClassVar[CompiledViews]
@@ -50,6 +50,10 @@ class Batcher(Value):
         """The batch of an Arrow table or record batch, a pandas or polars frame, or a mapping of columns.
 
         Numbers, lists of them and tensors go from the table's buffers to the batch, with no Python object for a row.
+
+        Examples:
+            >>> ck.Collator({"ids": ck.Pad(0)}).from_columns({"ids": [[5, 6], [7]]})["ids"].tolist()
+            [[5, 6], [7, 0]]
         """
         return self(TableRows(columns))
 
@@ -62,6 +66,11 @@ class Batcher(Value):
             like: For model outputs in the batch, the field that each is laid out like, to be trimmed with it:
                 `{"logits": "input_ids"}`. Generated text, which is wider, loses only the left padding. An output
                 with other axes or lengths has a [`Like`][collatekit.Like].
+
+        Examples:
+            >>> collator = ck.Collator({"ids": ck.Pad(mask=True)})
+            >>> collator.unbatch(collator([{"ids": [5, 6]}, {"ids": [7]}]))
+            [{'ids': array([5, 6])}, {'ids': array([7])}]
         """
         samples = self._views.unbatch(batch, _checked(like))
         if samples is None:
@@ -94,6 +103,12 @@ class Batcher(Value):
             trim: Narrow each part to the width that its rule would give those samples.
             like: As for `unbatch`.
             devices: One device for each part, which is placed on it.
+
+        Examples:
+            >>> collator = ck.Collator({"ids": ck.Pad(mask=True)})
+            >>> parts = collator.split(collator([{"ids": [5, 6]}, {"ids": [7]}]), 2, trim=True)
+            >>> [part["ids"].tolist() for part in parts]
+            [[[5, 6]], [[7]]]
         """
         view, trim = self._open(batch, _checked(like)), flag("trim", trim)
         groups, devices = listed("groups", groups), listed("devices", devices)
@@ -112,6 +127,11 @@ class Batcher(Value):
             rows: Indices in any order and with repeats, a slice, or a bool mask.
             trim: Narrow the result to the width that its rule would give those samples.
             like: As for `unbatch`.
+
+        Examples:
+            >>> collator = ck.Collator({"ids": ck.Pad(mask=True)})
+            >>> collator.take(collator([{"ids": [5, 6]}, {"ids": [7]}]), [1, 1])["ids"].tolist()
+            [[7, 0], [7, 0]]
         """
         trim = flag("trim", trim)
         taken = None if trim else self._views.take(batch, rows, _checked(like))
@@ -137,6 +157,11 @@ class Batcher(Value):
             batches: What this collator made, or parts of that. They must agree in their fields and dtypes.
             groups: The groups that `split` was given. Then each row returns to its place.
             like: As for `unbatch`. Outputs whose widths differ need it.
+
+        Examples:
+            >>> collator = ck.Collator({"ids": ck.Pad(mask=True)})
+            >>> collator.join([collator([{"ids": [5, 6]}]), collator([{"ids": [7]}])])["ids"].tolist()
+            [[5, 6], [7, 0]]
         """
         batches, like = _listed_batches(batches), _checked(like)
         joined, counts = self._views.join(batches, like) or self._join_by_views(batches, like, groups is not None)

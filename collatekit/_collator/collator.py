@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from types import MappingProxyType
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypedDict, Unpack
 
+from .._backends import BackendName
 from .._backends.compiler import uncompiled
 from .._base.errors import CollateError
 from .._base.memo import Memo
@@ -23,7 +24,31 @@ from .._tree.tensordicts import is_tensordict
 from .batcher import Batcher
 from .planner import Planner
 
-_SPLIT_OPTIONS = ("size", "groups", "even", "trim", "like", "devices")
+
+class CollatorOptions(TypedDict, total=False):
+    """The keywords of `Collator`, for an editor to complete in the functions that pass them on."""
+
+    default: Any
+    types: Mapping[type, Any] | None
+    backend: BackendName | None
+    device: Any
+    lists: Literal["array", "transpose"]
+    skip_none: bool
+    rows: int | None
+    row_mask: str
+    max_bytes: int
+
+
+class SplitOptions(CollatorOptions, total=False):
+    size: int | None
+    groups: Iterable[Iterable[int]] | None
+    even: bool
+    trim: bool
+    like: Mapping[Any, Any] | None
+    devices: Sequence[Any] | None
+
+
+_SPLIT_OPTIONS = SplitOptions.__optional_keys__ - CollatorOptions.__optional_keys__
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -43,6 +68,12 @@ class Collator(Batcher):
         rows: Fill a short batch up to this many rows.
         row_mask: The key of the bool mask that `rows` adds, which is True on real rows.
         max_bytes: A larger batch is refused before it is allocated.
+
+    Examples:
+        >>> collator = ck.Collator({"ids": ck.Pad(0)})
+        >>> batch = collator([{"ids": [5, 6], "name": "a"}, {"ids": [7], "name": "b"}])
+        >>> batch["ids"].tolist(), batch["name"]
+        ([[5, 6], [7, 0]], ['a', 'b'])
     """
 
     rules: Any = None
@@ -106,26 +137,44 @@ def _rule_of_type(cls: type, rule: Any) -> Any:
 _collators: Memo[Collator] = Memo()
 
 
-def _collator(rules: Any, options: dict[str, Any]) -> Collator:
+def _collator(rules: Any, options: Mapping[str, Any]) -> Collator:
     """One with plain options is remembered, so that its plans are too."""
     key = plain_key((rules, options))
     return _collators.get(key) or _collators.keep(key, Collator(rules, **options))
 
 
 @uncompiled
-def collate(samples: Iterable[Any], rules: Any = None, **options: Any) -> Any:
-    """`Collator(rules, **options)(samples)`."""
+def collate(samples: Iterable[Any], rules: Any = None, **options: Unpack[CollatorOptions]) -> Any:
+    """`Collator(rules, **options)(samples)`.
+
+    Examples:
+        >>> ck.collate([{"x": 1, "name": "a"}, {"x": 2, "name": "b"}])
+        {'x': array([1, 2]), 'name': ['a', 'b']}
+    """
     return _collator(rules, options)(samples)
 
 
 @uncompiled
-def unbatch(batch: Any, rules: Any = None, *, like: Mapping[Any, Any] | None = None, **options: Any) -> list[Any]:
-    """`Collator(rules, **options).unbatch(batch, like=like)`. Without rules it cuts axis 0."""
+def unbatch(
+    batch: Any, rules: Any = None, *, like: Mapping[Any, Any] | None = None, **options: Unpack[CollatorOptions]
+) -> list[Any]:
+    """`Collator(rules, **options).unbatch(batch, like=like)`. Without rules it cuts axis 0.
+
+    Examples:
+        >>> ck.unbatch({"x": np.array([[1, 2], [3, 4]]), "name": ["a", "b"]})
+        [{'x': array([1, 2]), 'name': 'a'}, {'x': array([3, 4]), 'name': 'b'}]
+    """
     return _collator(rules, options).unbatch(batch, like=like)
 
 
 @uncompiled
-def split(batch: Any, parts: int | None = None, rules: Any = None, **options: Any) -> list[Any]:
-    """`Collator(rules, ...).split(batch, parts, ...)`, with the options of both. Without rules it cuts axis 0."""
-    own = {name: options.pop(name) for name in _SPLIT_OPTIONS if name in options}
-    return _collator(rules, options).split(batch, parts, **own)
+def split(batch: Any, parts: int | None = None, rules: Any = None, **options: Unpack[SplitOptions]) -> list[Any]:
+    """`Collator(rules, ...).split(batch, parts, ...)`, with the options of both. Without rules it cuts axis 0.
+
+    Examples:
+        >>> ck.split({"x": np.arange(3)}, 2)
+        [{'x': array([0, 1])}, {'x': array([2])}]
+    """
+    rest: dict[str, Any] = dict(options)
+    own = {name: rest.pop(name) for name in options if name in _SPLIT_OPTIONS}
+    return _collator(rules, rest).split(batch, parts, **own)

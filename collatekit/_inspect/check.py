@@ -46,6 +46,12 @@ def check(
         like: For each output that has an entry for each token, the field that it follows, as in `unbatch`. In a batch
             that is one array, that is `()`.
         tolerance: The default suits float32. Half precision needs about 0.02.
+
+    Examples:
+        >>> def model(batch):
+        ...     return {"mean": batch["input_ids"].sum(1) / batch["attention_mask"].sum(1)}
+        >>> ck.check(ck.CausalLM(0), model, [[1, 2, 3], [4, 5]])
+        0.0
     """
     if not isinstance(collator, Batcher) or not callable(model):
         raise CollateError(

@@ -79,6 +79,12 @@ def describe(batch: Any, collator: Any = None) -> Description:
         batch: Any batch.
         collator: The collator, recipe or `Pack` that made it, which tells where the padding is. Without it
             only a `Padded` does: nothing is inferred from key names or values.
+
+    Examples:
+        >>> ck.describe({"x": np.zeros((2, 3), "float32")})
+        field  shape   dtype    device  bytes  padding
+        ['x']  (2, 3)  float32  numpy      24
+        24 bytes in all. Pass the collator to see the padding.
     """
     if collator is not None and not isinstance(collator, Batcher):
         raise CollateError(f"collator must be a Collator, a text recipe or a Pack, but is {type(collator).__name__}.")

@@ -42,6 +42,15 @@ def suggest(samples: Any, *, limit: int = 256) -> str:
     Args:
         samples: A list, a dataset or any iterable, or a table as `from_columns` takes it.
         limit: How many samples to read from its start.
+
+    Examples:
+        >>> ck.suggest([{"ids": [5, 6, 7]}, {"ids": [8]}])
+        # From 2 samples; others may differ.
+        ck.Collator(
+            {
+                'ids': ck.Pad(0, mask=True),  # ragged, 1 to 3; padding would be 33%; the fill 0 is a placeholder
+            },
+        )
     """
     limit = min(integer("limit", limit, 1), sys.maxsize)
     by_index = hasattr(samples, "__getitem__") and hasattr(samples, "__len__") and not hasattr(samples, "__iter__")

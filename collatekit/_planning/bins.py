@@ -60,6 +60,10 @@ def plan_packs(
         strategy: `"best_fit"` puts the longest first, each in the fullest row that has room. `"first_fit"` takes
             them in order, each in the first row that has room. `"sequential"` keeps their order.
         max_segments: The most samples in a row.
+
+    Examples:
+        >>> ck.plan_packs([2, 5, 3, 1], capacity=6)
+        [[1], [2, 0, 3]]
     """
     capacity = integer("capacity", capacity, 1)
     check_strategy(strategy, max_segments)

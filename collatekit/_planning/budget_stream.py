@@ -50,6 +50,10 @@ def batch_by_budget(
         rank: This process, from 0.
         world_size: The number of processes. Each sample goes to one, and all get equally many batches.
         source_state: Save and load the source's own state, and so read little of it again.
+
+    Examples:
+        >>> list(ck.batch_by_budget(["a", "bbbb", "cc", "ddd", "e"], size=len, budget=8))
+        [['a', 'cc', 'e'], ['bbbb', 'ddd']]
     """
     if not callable(size) or not callable(collate):
         raise CollateError(f"size and collate must be functions, but are {size!r} and {collate!r}.")

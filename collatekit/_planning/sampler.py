@@ -34,6 +34,10 @@ class TokenBatchSampler:
         multiple_of: Count the budget at the width that a rule with this option gives.
         buckets: The same, for a rule with buckets.
         max_rows: The most samples in a batch.
+
+    Examples:
+        >>> list(ck.TokenBatchSampler([8, 2, 3, 7, 2], max_tokens=16, shuffle=False))
+        [[0, 3], [2, 1, 4]]
     """
 
     def __init__(
@@ -97,18 +101,43 @@ class TokenBatchSampler:
         return self
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch that iterating gives. Call it on every rank, before each epoch."""
+        """Choose the epoch that iterating gives. Call it on every rank, before each epoch.
+
+        Examples:
+            >>> sampler = ck.TokenBatchSampler([1] * 20, max_tokens=4)
+            >>> first = list(sampler)
+            >>> sampler.set_epoch(1)
+            >>> list(sampler) == first
+            False
+        """
         schedule = self._schedule
         schedule.asked = integer("epoch", epoch, 0)
         if schedule.asked != schedule.start.epoch:
             schedule.start, schedule.current = Bookmark(schedule.asked), None
 
     def state_dict(self) -> dict[str, Any]:
-        """The epoch and the batches given in it, as plain data. Ranks move in step, so it serves them all."""
+        """The epoch and the batches given in it, as plain data. Ranks move in step, so it serves them all.
+
+        Examples:
+            >>> import json
+            >>> sampler = ck.TokenBatchSampler([1] * 20, max_tokens=4)
+            >>> batch = next(iter(sampler))
+            >>> json.loads(json.dumps(sampler.state_dict())) == sampler.state_dict()
+            True
+        """
         return (self._schedule.current or Pass(self._schedule)).state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Let the next iteration go on from a saved place, on any number of ranks."""
+        """Let the next iteration go on from a saved place, on any number of ranks.
+
+        Examples:
+            >>> sampler, resumed = ck.TokenBatchSampler([1] * 20, 4), ck.TokenBatchSampler([1] * 20, 4)
+            >>> batches = iter(sampler)
+            >>> first = next(batches)
+            >>> resumed.load_state_dict(sampler.state_dict())
+            >>> list(resumed) == list(batches)
+            True
+        """
         self._schedule.load(state)
 
     def __copy__(self) -> Self:

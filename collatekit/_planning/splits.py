@@ -31,6 +31,10 @@ def plan_splits(
         max_tokens: Instead of `parts`: the greatest sum in a group. It gives the fewest groups that it can fit.
         multiple_of: The number of groups is a multiple of this, such as the number of ranks.
         even: Give all groups the same number of rows.
+
+    Examples:
+        >>> ck.plan_splits([5, 1, 2, 2], parts=2)
+        [[0], [1, 2, 3]]
     """
     sizes, step, even = host_integers(lengths, "lengths"), integer("multiple_of", multiple_of, 1), flag("even", even)
     if sizes.ndim != 1 or not sizes.size:

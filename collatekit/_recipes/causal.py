@@ -88,6 +88,12 @@ class CausalLM(TextRecipe):
         max_segments: With `pack`, the most samples in a row.
         cu_seq_lens: With `pack`, add `cu_seq_lens_q` and its kin over all rows end to end. Flash attention needs them.
         align: With `flatten` or `pack`, start each document at a multiple of this.
+
+    Examples:
+        >>> samples = [{"input_ids": [1, 2, 3], "prompt_length": 2}, {"input_ids": [4, 5], "prompt_length": 1}]
+        >>> batch = ck.CausalLM(pad_id=0)(samples)
+        >>> batch["input_ids"].tolist(), batch["labels"].tolist()
+        ([[1, 2, 3], [4, 5, 0]], [[-100, -100, 3], [-100, 5, -100]])
     """
 
     _: KW_ONLY
@@ -174,7 +180,13 @@ class CausalLM(TextRecipe):
     def stream(
         self, samples: Iterable[Any], *, rank: int = 0, world_size: int = 1, source_state: bool = False
     ) -> PackStream:
-        """With `pack` and `rows`, an iterator of batches from any iterable, as `Pack.stream` gives."""
+        """With `pack` and `rows`, an iterator of batches from any iterable, as `Pack.stream` gives.
+
+        Examples:
+            >>> stream = ck.CausalLM(0, pack=4, rows=1).stream([[1, 2, 3], [4, 5], [6]])
+            >>> [batch["input_ids"].tolist() for batch in stream]
+            [[[1, 2, 3, 6]], [[4, 5, 0, 0]]]
+        """
         if not isinstance(self._form, Packed):
             raise CollateError("only packed rows make a stream.\nAdd pack= and rows=, or use batch_by_budget.")
         edits = {"eos_id": self.eos_id, "shift": self.shift, "truncate": self.truncate, "max_length": self.max_length}

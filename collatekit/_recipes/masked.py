@@ -41,6 +41,11 @@ class MaskedLM(Random, TextRecipe):
         ignore_index: The label that is not scored.
         seed: Repeats a run. Draws still differ between batches, epochs, workers and ranks.
         rank: Tells the processes of one run apart.
+
+    Examples:
+        >>> recipe = ck.MaskedLM(pad_id=0, mask_id=3, vocab_size=100, special_ids=[0, 1, 2], probability=1)
+        >>> recipe([[1, 40, 41, 2]])["labels"].tolist()
+        [[-100, 40, 41, -100]]
     """
 
     mask_id: int

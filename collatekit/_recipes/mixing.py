@@ -168,6 +168,11 @@ class MixUp(_Mix):
         collator: What builds the batch to mix; by default `Collator()`.
         seed: Repeats a run. Draws still differ between batches, epochs, workers and ranks.
         rank: Tells the processes of one run apart.
+
+    Examples:
+        >>> inputs, labels = ck.MixUp(0.4, num_classes=2)([([0.0], 0), ([1.0], 1)])
+        >>> labels.shape, np.allclose(inputs[:, 0], labels[:, 1])
+        ((2, 2), True)
     """
 
     def _mixed(
@@ -198,6 +203,12 @@ class CutMix(_Mix):
         axes: The sample's axes that the box spans.
         masks: The keys of fields, such as segmentation masks, that get the same box from the same partner, on their
             last axes. The label may be one of them.
+
+    Examples:
+        >>> samples = [(np.zeros((3, 8, 8)), 0), (np.ones((3, 8, 8)), 1)]
+        >>> images, labels = ck.CutMix(1.0, num_classes=2)(samples)
+        >>> images.shape, np.allclose(images.mean(axis=(1, 2, 3)), labels[:, 1])
+        ((2, 3, 8, 8), True)
     """
 
     _: KW_ONLY

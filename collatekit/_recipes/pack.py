@@ -48,6 +48,11 @@ class Pack(Batcher):
         rows: The exact number of packed rows; those left over are empty.
         backend: As in `Collator`.
         device: As in `Collator`.
+
+    Examples:
+        >>> batch = ck.Pack(6)([[5, 6], [7, 8, 9]])
+        >>> batch["input_ids"].tolist(), batch["segment_ids"].tolist()
+        ([[7, 8, 9, 5, 6, 0]], [[1, 1, 1, 2, 2, 0]])
     """
 
     length: int
@@ -126,6 +131,10 @@ class Pack(Batcher):
             rank: This process, from 0.
             world_size: The number of processes. Each token goes to one, and all get equally many batches.
             source_state: Save and load the source's own state, and so read little of it again.
+
+        Examples:
+            >>> [batch["input_ids"].tolist() for batch in ck.Pack(4, rows=1).stream([[1, 2, 3], [4, 5], [6]])]
+            [[[1, 2, 3, 6]], [[4, 5, 0, 0]]]
         """
         required = [key for key, rule in self._packed.items() if not rule.optional]
         feed = PackFeed(self, self._packer, Pack._collate, list(self._packed), required, list(self._media))

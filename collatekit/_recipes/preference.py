@@ -39,6 +39,11 @@ class Preference(TextRecipe):
 
     Args:
         pad_id: The fill of `input_ids`.
+
+    Examples:
+        >>> batch = ck.Preference(0)([{"prompt_ids": [1], "chosen_ids": [2, 3], "rejected_ids": [4]}])
+        >>> batch["input_ids"].tolist(), batch["completion_mask"].tolist()
+        ([[1, 2, 3], [1, 4, 0]], [[0, 1, 1], [0, 1, 0]])
     """
 
     _reads = ("prompt_ids", "chosen_ids", "rejected_ids")

@@ -49,6 +49,11 @@ class Seq2Seq(TextRecipe):
         max_label_length: The labels' greatest width.
         source: The key of the encoder's input. With another, such as `"input_features"`, that field is left to `rules`,
             and labels that begin with `decoder_start_id` lose that token, since the shift puts it back.
+
+    Examples:
+        >>> batch = ck.Seq2Seq(0, decoder_start_id=9)([{"input_ids": [1, 2], "labels": [3, 4]}])
+        >>> batch["labels"].tolist(), batch["decoder_input_ids"].tolist()
+        ([[3, 4]], [[9, 3]])
     """
 
     _: KW_ONLY

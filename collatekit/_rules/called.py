@@ -77,6 +77,12 @@ class Custom(RuleOptions):
         collate: Gets the list of the field's values, and returns the field.
         unbatch: Gets that field, and returns the list of values.
         optional: A sample may lack the field, and `collate` gets None for it.
+
+    Examples:
+        >>> collator = ck.Collator({"word": ck.Custom(" ".join, str.split)})
+        >>> batch = collator([{"word": "two", "n": 2}, {"word": "words", "n": 3}])
+        >>> batch["word"], collator.unbatch(batch)[1]["word"]
+        ('two words', 'words')
     """
 
     collate: Callable[[list[Any]], Any]

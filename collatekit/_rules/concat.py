@@ -47,6 +47,10 @@ class Concat(ArrayOptions):
         dtype: Convert to this dtype, given by name or as any library's.
         shape: The shape that every sample must have, with None on the joined axis.
         optional: A sample may lack the field or have None, and gets length 0.
+
+    Examples:
+        >>> ck.collate([{"x": [5, 6]}, {"x": [7]}], {"x": ck.Concat(offsets=True)})
+        {'x': array([5, 6, 7]), 'x_offsets': array([0, 2, 3])}
     """
 
     axis: int = 0

@@ -21,6 +21,12 @@ class Media(RuleOptions):
     Args:
         token_id: The placeholder. It is then an error to truncate one, or to have the field without the token or the
             token without the field.
+
+    Examples:
+        >>> recipe = ck.CausalLM(0, rules={"pixel_values": ck.Media(token_id=9)})
+        >>> batch = recipe([{"input_ids": [1, 2]}, {"input_ids": [9, 3], "pixel_values": np.ones((1, 3, 8, 8))}])
+        >>> batch["pixel_values"].shape, batch["pixel_values_lengths"].tolist()
+        ((1, 3, 8, 8), [0, 1])
     """
 
     token_id: int | None = None

@@ -80,6 +80,11 @@ class Pad(WidthOptions, ArrayOptions):
         dtype: Convert to this dtype, given by name or as any library's.
         shape: The shape that every sample must have, with None on the padded axes.
         optional: A sample may lack the field or have None, and gets a row of fill with length 0.
+
+    Examples:
+        >>> batch = ck.collate([{"ids": [5, 6]}, {"ids": [7]}], {"ids": ck.Pad(-1, mask=True)})
+        >>> batch["ids"].tolist(), batch["ids_mask"].tolist()
+        ([[5, 6], [7, -1]], [[True, True], [True, False]])
     """
 
     fill: Any = 0

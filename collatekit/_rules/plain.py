@@ -21,6 +21,10 @@ class Keep(RuleOptions):
     Args:
         convert: Move the arrays in those values to the batch's backend and device.
         optional: A sample may lack the field, and gets None.
+
+    Examples:
+        >>> ck.collate([{"boxes": [1, 2]}, {"boxes": []}], {"boxes": ck.Keep()})
+        {'boxes': [[1, 2], []]}
     """
 
     convert: bool = False
@@ -60,6 +64,10 @@ class Drop(RuleOptions):
 
     Args:
         optional: A sample may lack the field.
+
+    Examples:
+        >>> ck.collate([{"x": 1, "path": "a.png"}], {"path": ck.Drop()})
+        {'x': array([1])}
     """
 
 

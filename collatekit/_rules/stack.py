@@ -33,6 +33,10 @@ class Stack(ArrayOptions):
         dtype: Convert to this dtype, given by name or as any library's.
         shape: The shape that every sample must have.
         optional: A sample may lack the field or have None. Needs `fill` or `mask`.
+
+    Examples:
+        >>> ck.collate([{"y": 3}, {}], {"y": ck.Stack(fill=-1, optional=True)})
+        {'y': array([ 3, -1])}
     """
 
     axis: int = 0

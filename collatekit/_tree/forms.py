@@ -139,7 +139,11 @@ def form_of(cls: type) -> Form | None:
 
 
 def _is_jax_tree(cls: type) -> bool:
-    return bool(sys.modules.get("jax")) and sys.modules["jax"].tree_util.is_tree_node(cls)
+    if not sys.modules.get("jax"):
+        return False
+    if is_tree_node := getattr(sys.modules["jax"].tree_util, "is_tree_node", None):
+        return is_tree_node(cls)
+    return cls in sys.modules["jax._src.tree_util"]._registry  # noqa: SLF001  Older releases have no public way to ask.
 
 
 def marked_static(record: Any) -> frozenset[str]:

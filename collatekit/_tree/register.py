@@ -33,6 +33,14 @@ def register(
         build: Gives the object for such a dict, whose values may be a batch's.
         static: The fields that must be equal in all samples, and that the batch holds once. Those that JAX, flax or
             equinox mark as static need not be named.
+
+    Examples:
+        >>> class Clip:
+        ...     def __init__(self, wave, rate):
+        ...         self.wave, self.rate = wave, rate
+        >>> _ = ck.register(Clip, vars, lambda fields: Clip(**fields), static=["rate"])
+        >>> vars(ck.collate([Clip(0.5, 16000), Clip(1.5, 16000)]))
+        {'wave': array([0.5, 1.5]), 'rate': 16000}
     """
     if not isinstance(cls, type) or is_built_in(cls) or kind_of(cls) in ("array", "number"):
         raise CollateError(f"expected a class of containers that is not built into Python, but found {cls!r}.")

@@ -27,6 +27,13 @@ class Like(Value):
         lengths: The output's own lengths: an integer for each sample, or a function of the field's lengths, which it
             gets as a NumPy array.
         fill: What `join` pads the output with.
+
+    Examples:
+        >>> collator = ck.Collator({"audio": ck.Pad(lengths=True)})
+        >>> batch = collator([{"audio": np.ones(4)}, {"audio": np.ones(2)}]) | {"frames": np.ones((2, 2))}
+        >>> samples = collator.unbatch(batch, like={"frames": ck.Like("audio", lengths=lambda n: n // 2)})
+        >>> [sample["frames"].shape for sample in samples]
+        [(2,), (1,)]
     """
 
     field: Any

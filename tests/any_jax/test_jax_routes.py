@@ -1,6 +1,7 @@
 """What every route of JAX must keep: no compiling, tracers, and commitment."""
 
 import contextlib
+import dataclasses
 import random
 
 import jax
@@ -22,7 +23,7 @@ def compilations():
     try:
         yield events
     finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+        jax.monitoring.clear_event_listeners()
 
 
 def test_new_lengths_compile_nothing(lib):
@@ -80,3 +81,14 @@ def test_a_transfer_guard_lets_it_pass(lib):
         samples = recipe.unbatch(recipe(rows))
     assert lib.plain(samples[1]["input_ids"]) == [4, 9]
     assert lib.device.platform == "cpu" or all(row._npy_value is None for row in rows)
+
+
+def test_pytrees_are_known(lib):
+    @dataclasses.dataclass
+    class Clip:
+        wave: object
+        rate: int
+
+    ck.register(jax.tree_util.register_dataclass(Clip, ["wave"], ["rate"]))
+    batch = ck.collate([Clip(lib([1, 2]), 16000)] * 2)
+    assert (lib.plain(batch.wave), batch.rate) == ([[1, 2], [1, 2]], 16000)
