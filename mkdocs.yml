@@ -5,24 +5,33 @@ theme:
 nav:
   - index.md
   - choosing.md
-  - chat.md
-  - pretraining.md
-  - preference.md
-  - vision-language.md
-  - speech.md
-  - rules.md
-  - operations.md
-  - types.md
-  - recipes.md
-  - packing.md
-  - streams.md
-  - tables.md
-  - pipelines.md
-  - devices.md
-  - laws.md
+  - By job:
+      - text.md
+      - chat.md
+      - pretraining.md
+      - preference.md
+      - speech.md
+      - images.md
+      - vision-language.md
+      - graphs.md
+      - tables.md
+      - reinforcement.md
+      - jax.md
+      - streams.md
+      - ranks.md
+  - Reference:
+      - rules.md
+      - recipes.md
+      - operations.md
+      - packing.md
+      - types.md
+      - pipelines.md
+      - devices.md
+      - laws.md
+      - speed.md
+      - API: reference.md
   - coming-from.md
-  - speed.md
-  - reference.md
+  - upgrading.md
   - contributing.md
 validation:
   anchors: warn

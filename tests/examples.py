@@ -18,7 +18,7 @@ EXAMPLES = {
         "evaluation",
     ],
     "jax": ["jax_training", "jax_hosts"],
-    "models": ["finetune", "hf_trainer", "chat", "preference", "vision_language", "whisper"],
+    "models": ["bert", "finetune", "hf_trainer", "chat", "preference", "vision_language", "whisper"],
     "pipelines": ["hf_datasets", "grain_loader", "ray_data", "table_loader", "pack_corpus", "pack_corpus_ray"],
 }
 
