@@ -46,7 +46,7 @@ def lowest(session):
 @nox.session(venv_backend="micromamba", python="3.11")
 def lowest_torch(session):
     """The oldest torch that the package declares, from conda-forge, which has it without CUDA. It needs micromamba."""
-    session.conda_install("pytorch-cpu=2.3", "numpy=2.1", channel="conda-forge")
+    session.conda_install("pytorch-cpu=2.8", "numpy=2.1", channel="conda-forge")
     test(session, "torch")
 
 
