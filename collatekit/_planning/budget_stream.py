@@ -18,6 +18,7 @@ from .schedule import spans_of, split_evenly
 from .stream import NOTHING, Numbered, Stream
 
 _PATIENCE = 2  # with a seed, a sample that has waited for this many buffers of others goes next
+_SHORT = 997  # a short digest is quicker to add to the checksum
 
 
 def batch_by_budget(
@@ -156,17 +157,17 @@ class BudgetStream(Stream):
             sample=min(left),
         )
 
-    def _measure(self, sample: Any) -> tuple[int, Any]:
-        size = self._size(sample)
-        if type(size) is not float and type(size) is not int:
-            size = as_size(size)
-            if isinstance(size, tuple):
-                return sum(hash(each) for each in size if each > 0), size
-        # A number's hash is the same in every process, but for NaN's. A short one is quicker to add to the checksum.
-        return hash(size) % 997 if size > 0 else 0, size
+    def _digest(self, sample: Any) -> int:
+        return _digest_of(as_size(self._size(sample)))
 
-    def _admit(self, number: int, sample: Any, size: Any) -> None:
+    def _admit(self, number: int, sample: Any) -> int:
+        size = self._size(sample)
+        if type(size) is float or type(size) is int:  # the same as below, with two calls less
+            self._pool.add(size, number)
+            return hash(size) % _SHORT
+        size = as_size(size)
         self._pool.add(size, number)
+        return _digest_of(size)
 
     def _try(self, samples: Sequence[Numbered]) -> Any:
         try:
@@ -183,7 +184,7 @@ class BudgetStream(Stream):
         pool, held, is_ready = self._pool, self._source.held, set().union(*ready)
         pool.clear()
         for number in [number for number in held if number < self._taken and number not in is_ready]:
-            pool.add(self._measure(held[number])[1], number)
+            self._admit(number, held[number])
         self._ready, self._begun, self._has_ended = list(ready), pool.take_out(begun), False
 
     def _settings(self) -> dict[str, Any]:
@@ -202,3 +203,10 @@ class BudgetStream(Stream):
         if len(set(placed)) < len(placed):
             raise states.damaged("ready")
         return _Plan(ready, begun, states.count_in(state, "made")), wanted
+
+
+def _digest_of(size: float | tuple[float, ...]) -> int:
+    """A number's hash is the same in every process, but for NaN's."""
+    if isinstance(size, tuple):
+        return sum(hash(each) for each in size if each > 0)
+    return hash(size) % _SHORT if size > 0 else 0

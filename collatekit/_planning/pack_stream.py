@@ -83,17 +83,18 @@ class PackStream(Stream):
         good = next((each for each in known if not self._error_of([each])), known[0])
         return hand_over(self._feed.empty_batch, good[1])
 
-    def _measure(self, sample: Any) -> tuple[int, Any]:
-        length, is_sure = self._feed.measure(sample)
-        return length, length if is_sure else 0
+    def _digest(self, sample: Any) -> int:
+        return self._feed.measure(sample)[0]
 
-    def _admit(self, number: int, sample: Any, size: int) -> None:
-        pack = self._packer
+    def _admit(self, number: int, sample: Any) -> int:
+        pack, (digest, is_sure) = self._packer, self._feed.measure(sample)
+        size = digest if is_sure else 0
         if pack.wraps or not 0 < size <= pack.capacity:
             size = size if 0 < size <= pack.capacity else self._feed.length(sample, number)
             self._source.held[number] = self._feed.sliceable(sample)
             self._long.add(number)
         self._waiting.append((number, 0, size if self._keeps_all or size < pack.capacity else pack.capacity))
+        return digest
 
     def _top_up(self) -> None:
         pack, waiting, take = self._packer, self._waiting, self._take

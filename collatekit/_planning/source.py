@@ -18,6 +18,7 @@ from .._columns.field import iterate
 from .._workers.handover import worker_info
 
 _STRIDE = 64  # samples from one mark to the next
+_SPARE_MARKS = 16
 
 
 class Mark(NamedTuple):
@@ -36,7 +37,7 @@ class Source:
         self.held: dict[int, Any] = {}  # oldest first
         self._samples, self._iterator, self._process = samples, iterate(samples), os.getpid()
         self._numbered = enumerate(self._iterator)
-        self._marks = {0: START}
+        self._marks, self._most_marks = {0: START}, _SPARE_MARKS
         self.uses_own_state = uses_own_state
         if uses_own_state:
             self._state_methods()
@@ -73,9 +74,10 @@ class Source:
         held, marks = self.held, self._marks
         for number in gone:
             held.pop(number, None)
-        needed = min(next(iter(held), taken), taken) - 2 * _STRIDE
-        while (number := next(iter(marks))) <= needed:
-            del marks[number]
+        if len(marks) >= self._most_marks:  # only now and then, since finding a dict's oldest key passes all its gaps
+            needed = min(next(iter(held), taken), taken) - 2 * _STRIDE
+            self._marks = {number: mark for number, mark in marks.items() if number > needed}
+            self._most_marks = len(self._marks) + _SPARE_MARKS
 
     def go_to(self, mark: Mark, first: int | None) -> tuple[Mark, list[Any]]:
         """Go to the mark if the source allows it. Gives where it is now, and the sample `first` if that was passed."""

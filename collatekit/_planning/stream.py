@@ -47,12 +47,12 @@ class Stream(Iterator[Any]):
     def _settings(self) -> dict[str, Any]: ...
 
     @abstractmethod
-    def _measure(self, sample: Any) -> tuple[int, Any]:
-        """A number for the checksum, and the size."""
+    def _digest(self, sample: Any) -> int:
+        """A number for the checksum, from the sample's size."""
 
     @abstractmethod
-    def _admit(self, number: int, sample: Any, size: Any) -> None:
-        """Let the sample wait, or raise."""
+    def _admit(self, number: int, sample: Any) -> int:
+        """Let the sample wait and give its digest, or raise."""
 
     @abstractmethod
     def _plan(self) -> Any:
@@ -102,24 +102,28 @@ class Stream(Iterator[Any]):
 
     def _take(self, count: int) -> bool:
         """Let so many more samples wait. False if the source ends first. After a bad one's error it goes on."""
-        source, measure, admit = self._source, self._measure, self._admit
+        source, admit = self._source, self._admit
         held, number, checksum, stop = source.held, self._taken, self._checksum, self._taken + count
         while number < stop and (found := source.read(number, checksum, stop - number)):
+            digests: list[int] = []
             for own in range(number, number + found):
-                sample, digest = held[own], 0
+                sample = held[own]
                 try:
-                    digest, size = measure(sample)
-                    admit(own, sample, size)
+                    digests.append(admit(own, sample))
                 except Exception:
-                    self._taken, self._checksum = own + 1, crc32(b"%d," % digest, checksum)
+                    self._taken, self._checksum = own + 1, _summed(checksum, *digests, self._digest_or_zero(sample))
                     self._commit([own])
                     raise
-                checksum = crc32(b"%d," % digest, checksum)
                 if self._first is None:
                     self._first = own, sample
-            number += found
+            number, checksum = number + found, _summed(checksum, *digests)
         self._taken, self._checksum = number, checksum
         return number >= stop
+
+    def _digest_or_zero(self, sample: Any) -> int:
+        with contextlib.suppress(Exception):  # a bad sample has its error when it is admitted
+            return self._digest(sample)
+        return 0
 
     def _drop_bad_sample(self, numbers: Iterable[int]) -> None:
         """For a batch that failed. If one of its samples is the cause, raise that one's error, and go on without it."""
@@ -207,15 +211,17 @@ class Stream(Iterator[Any]):
                     f"the state was saved for other lengths: the source ends before sample {number}, but the stream "
                     f"had taken {taken}.\n{_SAME_SOURCE}"
                 )
-            sample, digest = source.held[number], 0
-            with contextlib.suppress(Exception):  # a bad sample has had its error
-                digest = self._measure(sample)[0]
-            self._taken, self._checksum = number + 1, crc32(b"%d," % digest, self._checksum)
+            sample = source.held[number]
+            self._taken, self._checksum = number + 1, _summed(self._checksum, self._digest_or_zero(sample))
             if number == first:
                 self._first = number, sample
             if number not in wanted and not source.uses_own_state:  # else they are needed if that is not exact
                 source.release([number], number)
         return origin
+
+
+def _summed(checksum: int, *digests: int) -> int:
+    return crc32(b"%d," * len(digests) % digests, checksum)
 
 
 def _as_misfit(error: Exception, number: int) -> Exception:
