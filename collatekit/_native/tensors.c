@@ -30,6 +30,7 @@ static const uint8_t CODES[DTYPE_COUNT] = {
 static struct {
   PyObject *tensor, *parameter, *runs_eagerly, *is_grad_enabled;
   PyObject *requires_grad, *is_neg, *is_conj;  // the class's own descriptors, which spare a lookup for each tensor
+  PyCFunction plain_is_neg;  // its C function, if it is of the kind that takes no arguments: every tensor is asked this
   const Exchange *exchange;
 } torch;
 
@@ -45,6 +46,9 @@ PyObject *use_torch(PyObject *module, PyObject *arguments) {
   if (!(torch.is_neg = PyObject_GetAttrString(tensor, "is_neg"))) return NULL;
   if (!(torch.is_conj = PyObject_GetAttrString(tensor, "is_conj"))) return NULL;
   if (!Py_TYPE(torch.requires_grad)->tp_descr_get) Py_RETURN_FALSE;
+  PyMethodDef *method =
+      Py_IS_TYPE(torch.is_neg, &PyMethodDescr_Type) ? ((PyMethodDescrObject *)torch.is_neg)->d_method : NULL;
+  torch.plain_is_neg = method && method->ml_flags == METH_NOARGS ? method->ml_meth : NULL;
   torch.exchange = exchange;
   torch.runs_eagerly = Py_NewRef(runs_eagerly);
   torch.is_grad_enabled = Py_NewRef(is_grad_enabled);
@@ -69,7 +73,9 @@ static bool has_dtype(const TensorView *view, Dtype dtype) {
   return view->code == CODES[dtype] && view->bits == 8 * DTYPES[dtype].itemsize && view->lanes == 1;
 }
 
-static PyObject *is_neg(PyObject *tensor) { return PyObject_Vectorcall(torch.is_neg, &tensor, 1, NULL); }
+static PyObject *is_neg(PyObject *tensor) {
+  return torch.plain_is_neg ? torch.plain_is_neg(tensor, NULL) : PyObject_Vectorcall(torch.is_neg, &tensor, 1, NULL);
+}
 static PyObject *is_conj(PyObject *tensor) { return PyObject_Vectorcall(torch.is_conj, &tensor, 1, NULL); }
 static PyObject *requires_grad(PyObject *tensor) {
   return Py_TYPE(torch.requires_grad)->tp_descr_get(torch.requires_grad, tensor, torch.tensor);
