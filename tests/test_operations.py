@@ -309,3 +309,20 @@ def test_move_changes_no_value_in_silence(lib):
     grid = np.arange(6, dtype="int32").reshape(2, 3)
     for array in (grid[::-1], grid[:1][::-1], grid.astype(">i4"), np.broadcast_to(grid, grid.shape), grid[0, 0, ...]):
         assert lib.plain(ck.move(array, **lib.options)) == array.tolist()
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_an_output_with_an_entry_for_each_nested_sequence(lib, side):
+    collator = ck.Collator({"negatives": ck.Pad(nested=True, mask=True, side=side)}, **lib.options)
+    batch = collator([{"negatives": [[1, 2, 3], [4]]}, {"negatives": [[5, 6]]}])
+    vectors = np.arange(12).reshape(2, 2, 3)  # as wide as the tokens, which must not trim them
+    batch |= {"scores": lib([[7, 8], [9, -1]]), "vectors": lib(vectors)}
+    like = {"scores": ck.Like("negatives", fill=-1), "vectors": ck.Like("negatives", axis=())}
+    samples = lib.plain(collator.unbatch(batch, like=like | {"scores": "negatives"}))
+    assert [sample["scores"] for sample in samples] == [[7, 8], [9]]
+    assert [sample["vectors"] for sample in samples] == [vectors[0].tolist(), vectors[1, :1].tolist()]
+    parts = collator.split(batch, 2, trim=True, like=like)
+    assert lib.plain(parts[1]["scores"]) == [[9]]
+    assert lib.plain(collator.join(parts, like=like)["scores"]) == [[7, 8], [9, -1]]
+    with pytest.raises(ck.CollateError, match=r"begins with \(2, 2\)"):
+        collator.unbatch(batch | {"scores": lib([[7], [9]])}, like=like)

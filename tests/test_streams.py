@@ -322,3 +322,25 @@ def test_stream_states_of_format_2_resume():
         stream = Kind(name, **options).make(documents(saved["lengths"]), rank=1, world_size=2)
         stream.load_state_dict(state)
         assert list(map(rows_of, stream)) == rest
+
+
+def test_every_bad_samples_error_names_it():
+    samples = [{"input_ids": [1, 2]}] * 5 + [{"text": "a"}] + [{"input_ids": [3]}] * 5
+    with pytest.raises(ck.CollateError, match=r"^sample 5, field \['input_ids'\]"):
+        list(ck.Pack(4, rows=1).stream(samples))
+    for size, collate in (lambda it: len(it["input_ids"]), list), (len, lambda all: [it["input_ids"] for it in all]):
+        with pytest.raises(KeyError, match="goes on without sample 5"):
+            list(ck.batch_by_budget(samples, size, 4, collate=collate))
+    samples[5] = {"input_ids": [1, 2], "z": 1}
+    with pytest.raises(ck.CollateError, match=r"^sample 5.*\(sample 0\).*but sample 5 has it"):
+        list(ck.batch_by_budget(samples, lambda sample: 1, 4, collate=ck.Collator(default=ck.Pad())))
+
+
+def test_a_batch_that_fails_as_a_whole_says_so_and_is_kept():
+    samples, collator = [{"id": number} for number in range(20)], ck.Collator(rows=8)
+    stream = ck.batch_by_budget(samples, len, 16, collate=collator)
+    for _ in range(2):
+        with pytest.raises(ck.CollateError, match=r"try this batch again.*max_rows=") as caught:
+            next(stream)
+        assert caught.value.sample is None
+    assert len(list(ck.batch_by_budget(samples, len, 16, collate=collator, max_rows=8))) == 3

@@ -183,8 +183,8 @@ def _largest_difference(
             if found.shape != expected.shape:
                 raise CollateError(
                     f"this output has shape {found.shape} in a batch, but {expected.shape} alone.\n"
-                    f"If it has an entry for each token, name that field: like={{{path[0]!r}: 'input_ids'}}, "
-                    "or 'labels' for a Seq2Seq's decoder.",
+                    f"If it has an entry for each token, name that field, as in like={{{path[0]!r}: 'input_ids'}}. "
+                    "A Seq2Seq's decoder follows 'labels'.",
                     path=path,
                     sample=owners[row],
                 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
@@ -73,6 +74,7 @@ class _Plan(NamedTuple):
 
 class BudgetStream(Stream):
     kind = "batch_by_budget"
+    advice = "If the collator has rows=, give the stream that as max_rows=."
 
     def __init__(
         self,
@@ -105,8 +107,8 @@ class BudgetStream(Stream):
             numbers = [number for number in numbers if number not in dropped]
         try:
             batch = self._collate([held[number] for number in numbers]) if numbers else NOTHING
-        except Exception:
-            self._drop_bad_sample(numbers)
+        except Exception as failure:
+            self._drop_bad_sample(numbers, failure)
             raise
         if not numbers and ranks > 1:
             warn("all samples of a batch were bad, so this rank has one batch less than the others.")
@@ -174,7 +176,9 @@ class BudgetStream(Stream):
             return self._collate([sample for _, sample in samples])
         except CollateError as error:
             number = samples[0 if error.sample == 0 else -1][0]
-            raise CollateError(problem_of(error), path=error.path, sample=number) from None
+            numbers = {f"sample {at}": f"sample {each}" for at, (each, _) in enumerate(samples)}
+            problem = re.sub(r"\bsample \d+", lambda found: numbers.get(found[0], found[0]), problem_of(error))
+            raise CollateError(problem, path=error.path, sample=number) from None
 
     def _plan(self) -> _Plan:
         return _Plan(tuple(self._ready), tuple([entry[-1] for entry in self._begun]), self._made)

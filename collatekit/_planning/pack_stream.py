@@ -67,8 +67,8 @@ class PackStream(Stream):
             own = [kept for row in own if (kept := [piece for piece in row if piece[0] not in dropped])]
         try:
             batch = hand_over(self._assemble, own) if own else self._empty_batch()
-        except Exception:
-            self._drop_bad_sample({piece[0] for row in own for piece in row})
+        except Exception as failure:
+            self._drop_bad_sample({piece[0] for row in own for piece in row}, failure)
             raise
         gone = {piece[0] for row in rows for piece in row}.difference([piece[0] for piece in rest])
         self._waiting = rest

@@ -95,13 +95,24 @@ class Source:
         self._numbered, self._marks = enumerate(self._iterator, mark.number), {mark.number: mark}
         return mark, passed
 
-    def warn_if_in_every_worker(self, world_size: int) -> None:
-        """Where it can be seen that each of a DataLoader's workers has this very source, and gives all of it."""
+    def warn_of_workers(self, rank: int, world_size: int) -> None:
+        """Where it can be seen that a DataLoader's workers each give the whole stream, or that they shard it twice."""
         info = worker_info()
-        if info is None or not world_size % info.num_workers or hasattr(self._samples, "num_shards"):
+        if info is None or info.num_workers == 1:
+            return
+        # torchrun, accelerate and Lightning set that variable.
+        is_for_processes = os.environ.get("WORLD_SIZE") == str(world_size)
+        divides, is_this_workers = not world_size % info.num_workers, rank % info.num_workers == info.id
+        if hasattr(self._samples, "num_shards"):  # a streaming dataset of `datasets`
+            if divides and is_this_workers and not is_for_processes:
+                warn(
+                    f"this source shares itself out among the {info.num_workers} workers. If rank and world_size count "
+                    "the workers too, most samples are lost: give them as for processes alone."
+                )
             return
         is_shared = any(self._samples is value for value in getattr(info.dataset, "__dict__", {}).values())
-        if self._process != os.getpid() or (is_shared and _is_sequence(self._samples)):
+        counts_workers = divides and (is_this_workers or not is_for_processes)
+        if not counts_workers and (self._process != os.getpid() or (is_shared and _is_sequence(self._samples))):
             warn(
                 f"each of the {info.num_workers} workers gives all of this stream, so samples come that many times. "
                 "Make it in the dataset's __iter__, with rank=rank * num_workers + worker id, and "

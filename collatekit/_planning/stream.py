@@ -33,6 +33,7 @@ class _Place(NamedTuple):
 
 class Stream(Iterator[Any]):
     kind: ClassVar[str]
+    advice = ""  # for a batch that fails as a whole
 
     def __init__(self, samples: Iterable[Any], rank: int, world_size: int, source_state: bool) -> None:
         self._ranks = integer("world_size", world_size, 1)
@@ -81,7 +82,7 @@ class Stream(Iterator[Any]):
 
     def __next__(self) -> Any:
         if not self._taken:
-            self._source.warn_if_in_every_worker(self._ranks)
+            self._source.warn_of_workers(self._rank, self._ranks)
         while True:
             if self._is_torn:
                 self._taken, self._checksum, plan, gone, _ = self._place
@@ -110,7 +111,8 @@ class Stream(Iterator[Any]):
                 sample = held[own]
                 try:
                     digests.append(admit(own, sample))
-                except Exception:
+                except Exception as error:
+                    _blame(error, own)
                     self._taken, self._checksum = own + 1, _summed(checksum, *digests, self._digest_or_zero(sample))
                     self._commit([own])
                     raise
@@ -125,7 +127,7 @@ class Stream(Iterator[Any]):
             return self._digest(sample)
         return 0
 
-    def _drop_bad_sample(self, numbers: Iterable[int]) -> None:
+    def _drop_bad_sample(self, numbers: Iterable[int], failure: Exception) -> None:
         """For a batch that failed. If one of its samples is the cause, raise that one's error, and go on without it."""
         if self._first is not None and self._error_of([self._first]):
             self._first = None
@@ -137,8 +139,10 @@ class Stream(Iterator[Any]):
             elif error is None and self._first is not None and (error := self._error_of([self._first, own])):
                 error = _as_misfit(error, number)
             if error is not None:
+                _blame(error, number)
                 self._commit(dropped=[number])
                 raise error from error.__cause__
+        failure.add_note(f"No one sample is the cause, so the stream will try this batch again. {self.advice}".strip())
 
     def _error_of(self, samples: Sequence[Numbered]) -> Exception | None:
         try:
@@ -224,11 +228,19 @@ def _summed(checksum: int, *digests: int) -> int:
     return crc32(b"%d," * len(digests) % digests, checksum)
 
 
+def _blame(error: Exception, number: int) -> None:
+    """Name the sample in an error that does not."""
+    if not isinstance(error, CollateError):
+        error.add_note(f"The stream goes on without sample {number}.")
+    elif error.sample is None:
+        CollateError.__init__(error, problem_of(error), path=error.path, sample=number)
+
+
 def _as_misfit(error: Exception, number: int) -> Exception:
     """The error of a sample beside the stream's first, which may have named the first."""
     if not isinstance(error, CollateError):
-        error.add_note(f"Sample {number} does not fit the stream's first sample. The stream goes on without it.")
+        error.add_note(f"Sample {number} does not fit the stream's first sample.")
     elif error.sample != number:
-        problem = f"it does not fit the stream's first sample, of which this is said: {problem_of(error)}"
-        return CollateError(problem, path=error.path, sample=number)
+        first = "the stream's first sample" + ("" if error.sample is None else f" (sample {error.sample})")
+        return CollateError(f"it does not fit {first}. There: {problem_of(error)}", path=error.path, sample=number)
     return error

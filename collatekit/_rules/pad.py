@@ -76,7 +76,8 @@ class Pad(WidthOptions, ArrayOptions):
         mask_dtype: The mask's dtype, in place of bool.
         like: A sibling field whose width, side and truncation this one takes, and whose lengths it must have.
             If that has one padded axis, this one may have several.
-        nested: Each sample is a list of sequences; the batch is `(B, C, L)`.
+        nested: Each sample is a list of sequences; the values and the mask are `(B, C, L)`, and the lengths `(B, C)`.
+            C is the most sequences in a sample, and the width options are for L.
         dtype: Convert to this dtype, given by name or as any library's.
         shape: The shape that every sample must have, with None on the padded axes.
         optional: A sample may lack the field or have None, and gets a row of fill with length 0.

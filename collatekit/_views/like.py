@@ -24,6 +24,7 @@ class Like(Value):
     Args:
         field: The key of the padded or joined field that the output follows.
         axis: The output's axes that follow the field, counted in one sample. By default they are the field's.
+            For a `nested` field they count in one sequence, and `()` is for one entry a sequence, such as an embedding.
         lengths: The output's own lengths: an integer for each sample, or a function of the field's lengths, which it
             gets as a NumPy array.
         fill: What `join` pads the output with.
@@ -46,7 +47,7 @@ class Like(Value):
         if not is_key(self.field):
             raise CollateError(f"field must be the key of a field, but is {self.field!r}.")
         if self.axis is not None:
-            axes = normalize_axes(self.axis)
+            axes = () if isinstance(self.axis, tuple | list) and not self.axis else normalize_axes(self.axis)
             self._set(axis=axes if isinstance(self.axis, tuple | list) else axes[0])
         if self.lengths is not None and not callable(self.lengths):
             self._set(lengths=normalize_fill(host_integers(self.lengths, "lengths").tolist()))

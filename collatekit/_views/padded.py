@@ -260,7 +260,19 @@ class PaddedView(FieldView):
     def carried_mask(self, value: Any) -> FieldView:
         return PaddedView(value, {}, PadSpec(tuple(range(len(self.axes)))), 0, True, self.nested, self)
 
+    def _per_sequence(self, value: Any, like: Like | None) -> FieldView:
+        """An output with one entry for each of a nested field's sequences, such as its score."""
+        if like is not None and like.lengths is not None:
+            raise CollateError("an output with one entry for each sequence has no lengths of its own.")
+        counts = np.full(self.lead[0], self.lead[1]) if self.lengths is None else last_true(self.lengths.any(axis=-1))
+        view = PaddedView(value, {}, PadSpec(), like.fill if like else 0, given_lengths=counts)
+        if view.values.shape[:2] != self.lead:
+            raise CollateError(f"its shape is {view.values.shape}, but the field it is like begins with {self.lead}.")
+        return view
+
     def follower(self, value: Any, like: Like | None) -> FieldView:
+        if self.nested and (getattr(value, "ndim", None) == 2 or (like is not None and like.axis == ())):
+            return self._per_sequence(value, like)
         spec, fill, lengths = PadSpec(axes_of(like, self.axes)), like.fill if like else 0, like and like.lengths
         try:
             batch_first = self.batch_first or spec.axes != (0,)

@@ -96,3 +96,31 @@ except UserWarning:
 
 def test_workers_share_a_stream_and_resume():
     assert python("-c", LOADER) == "warned\n"
+
+
+MISTAKES = """
+import os, warnings, datasets, torch, collatekit as ck
+rows = {"input_ids": [[number] * 4 for number in range(16)]}
+class Batches(torch.utils.data.IterableDataset):
+    def __init__(self, samples, place):
+        self.samples, self.place = samples, place
+    def __iter__(self):
+        return ck.Pack(4, rows=1).stream(self.samples, **self.place(torch.utils.data.get_worker_info().id))
+def run(samples, place):
+    try:
+        print(len(list(torch.utils.data.DataLoader(Batches(samples, place), batch_size=None, num_workers=2))))
+    except UserWarning as warning:
+        print("lost" if "are lost" in str(warning) else "twice")
+warnings.filterwarnings("error", "each of the 2 workers|this source shares")
+streamed = datasets.Dataset.from_dict(rows).to_iterable_dataset(num_shards=4)
+run(streamed, lambda worker: {})
+run(streamed, lambda worker: {"rank": worker, "world_size": 2})
+os.environ["WORLD_SIZE"] = "2"
+for samples in streamed, rows["input_ids"]:
+    run(samples, lambda worker: {"rank": 1, "world_size": 2})
+    run(samples, lambda worker: {"rank": 2 + worker, "world_size": 4})
+"""
+
+
+def test_workers_that_repeat_a_stream_or_shard_it_twice_warn():
+    assert python("-c", MISTAKES).split() == ["16", "lost", "8", "lost", "twice", "8"]
