@@ -99,7 +99,7 @@ class PackFeed:
 
     def empty_batch(self, like: Any) -> Any:
         """Copies of the empty row behind a sample, so that all fields have their dtypes."""
-        recipe = replace(self._recipe, rows=len(self.collate([like], None, [0])[self._required[0]]) + 1)
+        recipe = replace(self._recipe, rows=self.collate([like], None, [0])[self._required[0]].shape[0] + 1)
         return recipe.take(self._collate(recipe, [like], None, [0]), [-1] * self.rows)
 
 
