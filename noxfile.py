@@ -40,7 +40,8 @@ def numpy(session):
 def lowest(session):
     """The oldest NumPy, array-api-compat and JAX that the package declares."""
     oldest = ["numpy==2.1.0", "array-api-compat==1.12.0", "jax==0.4.35", "jaxlib==0.4.35"]
-    test(session, "numpy,strict,torch,jax", *oldest, "array-api-strict", TORCH)
+    chosen = ["-k", "not jax_training and not jax_hosts"]  # these examples set JAX up with options that came later
+    test(session, "numpy,strict,torch,jax", *oldest, "array-api-strict", TORCH, paths=chosen)
 
 
 @nox.session(venv_backend="micromamba", python="3.11")
