@@ -98,7 +98,7 @@ static void write_dense_values(const void *context, int64_t first, int64_t stop)
   const Block *block = context;
   const Writer *writer = block->call->writer;
   const Table *table = block->call->table;
-  const Copy copy = {table->dtype, block->output->dtype, block->output->constant};
+  const Copy copy = {table->dtype, block->output->dtype, block->output->constant, block->target.nbytes};
   int ragged = writer->ragged_count;
   int64_t cell = product(block->shape + ragged, table->ndim - ragged), row_bytes = block->target.strides[0];
   if (table->contiguous && !table->absent && !ragged && stop <= table->count) {  // even the rows are one line
@@ -123,7 +123,7 @@ static void write_values(const void *context, int64_t first, int64_t stop) {
   const Writer *writer = block->call->writer;
   const Table *table = block->call->table;
   const int64_t *strides = block->target.strides;
-  const Copy copy = {table->dtype, block->output->dtype, block->output->constant};
+  const Copy copy = {table->dtype, block->output->dtype, block->output->constant, block->target.nbytes};
   Axis axes[MAX_AXES];
   for (int64_t row = first; row < stop; row++) {
     const int64_t *header = is_present(table, row) ? header_of(table, row) : NULL;

@@ -5,6 +5,10 @@
 
 #include "core.h"
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 // Conversions of elements that lie side by side. The source may be unaligned.
 
 typedef void Convert(char *restrict target, const char *restrict source, int64_t count);
@@ -47,6 +51,27 @@ bool can_convert(Dtype source, Dtype target) {
   return source == target || (source <= FLOAT64 && target <= FLOAT64 && (source < FLOAT32 || target >= FLOAT32));
 }
 
+// memcpy writes past the caches only for one huge copy, and cannot know that many smaller ones fill a huge batch.
+// Such a batch would not stay in the caches anyway, so reading its old contents into them first is wasted time.
+
+enum { HUGE_BATCH = 8 << 20, CACHE_LINE = 64, PAGE = 4096, PAGES_AT_ONCE = 4 };
+
+static void copy_past_caches(char *target, const char *source, int64_t nbytes) {
+  int64_t done = 0;
+#ifdef __SSE2__
+  memcpy(target, source, done = -(uintptr_t)target % CACHE_LINE);
+  for (; done + PAGES_AT_ONCE * PAGE <= nbytes; done += PAGES_AT_ONCE * PAGE)
+    for (int64_t line = done; line < done + PAGE; line += CACHE_LINE)
+      for (int page = 0; page < PAGES_AT_ONCE; page++)  // the processor fetches ahead within each page
+        for (int part = 0; part < CACHE_LINE; part += sizeof(__m128i)) {
+          int64_t at = line + page * PAGE + part;
+          _mm_stream_si128((__m128i *)(target + at), _mm_loadu_si128((const void *)(source + at)));
+        }
+  _mm_sfence();
+#endif
+  memcpy(target + done, source + done, nbytes - done);
+}
+
 // Lines. With the size as a constant, the compiler turns each small memcpy into one move.
 
 #define FOR_ITEMSIZE(itemsize, LOOP) \
@@ -86,7 +111,9 @@ static inline void copy_line(const Copy *copy, char *target, const char *source,
   int64_t count = axis->size, source_stride = axis->source_stride, target_stride = axis->target_stride;
   bool dense = source_stride == from && target_stride == to;
   if (copy->source == copy->target) {
-    if (dense)
+    if (dense && copy->batch_bytes >= HUGE_BATCH && count * to > PAGES_AT_ONCE * PAGE)
+      copy_past_caches(target, source, count * to);
+    else if (dense)
       memcpy(target, source, count * to);
     else if (!source_stride)
       fill_line(target, target_stride, source, count, to);

@@ -152,7 +152,8 @@ typedef struct {
 
 typedef struct {
   Dtype source, target;
-  const char *fill;  // one element of the target's dtype
+  const char *fill;     // one element of the target's dtype
+  int64_t batch_bytes;  // the size of the whole target, or 0 if what is written will be read at once
 } Copy;
 
 bool can_convert(Dtype source, Dtype target);

@@ -132,7 +132,7 @@ typedef struct {
 static void write_blocks(const void *context, int64_t first, int64_t stop) {
   const Blocks *blocks = context;
   const Table *table = blocks->table;
-  const Copy copy = {table->dtype, table->dtype, blocks->fill};
+  const Copy copy = {table->dtype, table->dtype, blocks->fill, PyArray_NBYTES(blocks->out)};
   char *target = PyArray_DATA(blocks->out);
   for (int64_t at = 0; at < stop; at++) {
     const int64_t *header = header_of(table, at);

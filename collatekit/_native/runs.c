@@ -105,7 +105,7 @@ static void write_values(const void *context, int64_t first, int64_t stop) {
   const Series *series = context;
   const Table *table = series->call->table;
   const int64_t *strides = series->target.strides + (series->call->writer->form == PACKED);
-  const Copy copy = {table->dtype, series->output->dtype, series->output->constant};
+  const Copy copy = {table->dtype, series->output->dtype, series->output->constant, series->target.nbytes};
   int64_t cell = product(series->shape + 1, table->ndim - 1);
   for (const Run *run = series->runs + first; run < series->runs + stop; run++) {
     if (!run->length) continue;

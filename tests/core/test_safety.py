@@ -35,6 +35,20 @@ def test_sizes_past_two_to_the_31st():
     assert joined[-2:].tolist() == [1, 3] and offsets.tolist() == [0, 2**31 + 5, 2**31 + 6]
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float64"])
+def test_huge_batches_are_copied_whole_at_any_alignment(dtype):
+    """They are written past the caches, four pages at a time."""
+    rng, itemsize = np.random.default_rng(0), np.dtype(dtype).itemsize
+    sizes = [0, 1, *range(16380, 16460, 8), *range(32760, 32840, 8), 49152, 9_000_001]
+    rows = [np.frombuffer(rng.bytes(size + 3), dtype, size // itemsize, at % 4) for at, size in enumerate(sizes)]
+    assert ck.concat(rows).values.tobytes() == b"".join(row.tobytes() for row in rows)
+    width = 400_001 // itemsize
+    for side in "left", "right":
+        gaps = [width - len(row) for row in rows[:-1]]
+        expected = [np.pad(row, (gap, 0) if side == "left" else (0, gap)) for row, gap in zip(rows, gaps, strict=False)]
+        assert ck.pad(rows[:-1], length=width, side=side).values.tobytes() == np.stack(expected).tobytes()
+
+
 @pytest.mark.parametrize("shape", [(0, 2**40), (2**40, 0), (1,) * 8, (1,) * 9, (0,) * 8])
 def test_empty_and_deep_shapes(monkeypatch, shape):
     rows = [np.empty(shape, np.int8)] * 2
