@@ -43,11 +43,6 @@ static Axis place_on(const Block *block, int64_t row, int at) {
   return (Axis){width, size, writer->side == CENTER ? (width - size) / 2 : writer->side == LEFT ? width - size : 0};
 }
 
-// Samples lie apart, so the processor cannot guess where the next one starts.
-static inline void prefetch_start(const char *address) {
-  for (int line = 0; line < 4; line++) __builtin_prefetch((void *)((uintptr_t)address + 64 * line));
-}
-
 // The stretch of a sample that a mode repeats from `place` on, which counts from the sample's start: where it begins,
 // its direction, and at most how long it is.
 typedef struct {
@@ -107,7 +102,8 @@ static void write_dense_values(const void *context, int64_t first, int64_t stop)
     return;
   }
   for (int64_t row = first; row < stop; row++) {
-    if (row + 1 < table->count) prefetch_start(address_of(table, row + 1));
+    // Samples lie apart, so the processor cannot guess where the next one starts.
+    if (row + 1 < table->count) PREFETCH(address_of(table, row + 1), 4);
     Axis place = ragged ? place_on(block, row, 0) : (Axis){1, is_present(table, row)};
     const char *source = place.size ? address_of(table, row) : NULL;
     if (source && ragged && writer->truncation == CUT_LEFT)

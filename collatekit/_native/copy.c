@@ -54,7 +54,7 @@ bool can_convert(Dtype source, Dtype target) {
 // memcpy writes past the caches only for one huge copy, and cannot know that many smaller ones fill a huge batch.
 // Such a batch would not stay in the caches anyway, so reading its old contents into them first is wasted time.
 
-enum { HUGE_BATCH = 8 << 20, CACHE_LINE = 64, PAGE = 4096, PAGES_AT_ONCE = 4 };
+enum { HUGE_BATCH = 8 << 20, PAGE = 4096, PAGES_AT_ONCE = 4 };
 
 static void copy_past_caches(char *target, const char *source, int64_t nbytes) {
   int64_t done = 0;

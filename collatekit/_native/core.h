@@ -24,7 +24,11 @@
 #define __builtin_prefetch(address)
 #endif
 
-enum { MAX_AXES = 8, MAX_ITEMSIZE = 16 };
+enum { MAX_AXES = 8, MAX_ITEMSIZE = 16, CACHE_LINE = 64 };
+
+// Any address will do. It is a macro, since gcc drops the calls of a function that only prefetches.
+#define PREFETCH(address, lines) \
+  for (uintptr_t line = (uintptr_t)(address), left = lines; left--; line += CACHE_LINE) __builtin_prefetch((void *)line)
 
 // FAILED means that a Python exception is set.
 typedef enum { FAILED = -1, DECLINED = 0, DONE = 1 } Status;

@@ -98,10 +98,9 @@ static Status check_plain(PyObject *values, Dtype dtype) {
 
 // Most of the time goes into waiting for memory. A tensor's first member points to its sizes and strides, and if
 // that should change, this only stops helping.
-static inline void prefetch_tensor(PyObject *values, Py_ssize_t at) {
-  if (at >= PyTuple_GET_SIZE(values) || !is_tensor(PyTuple_GET_ITEM(values, at))) return;
-  uintptr_t inside = *(uintptr_t *)(PyTuple_GET_ITEM(values, at) + 1);
-  for (int line = 0; line < 3; line++) __builtin_prefetch((void *)(inside + 64 * line));
+static inline const void *inside_of(PyObject *values, Py_ssize_t at) {
+  if (at >= PyTuple_GET_SIZE(values) || !is_tensor(PyTuple_GET_ITEM(values, at))) return values;
+  return *(const void **)(PyTuple_GET_ITEM(values, at) + 1);
 }
 
 Status read_tensors(PyObject *values, Reading *reading, Table **result) {
@@ -111,7 +110,7 @@ Status read_tensors(PyObject *values, Reading *reading, Table **result) {
   for (Py_ssize_t sample = 0; status == DONE && sample < PyTuple_GET_SIZE(values); sample++) {
     PyObject *tensor = PyTuple_GET_ITEM(values, sample);
     TensorView view;
-    prefetch_tensor(values, sample + 4);
+    PREFETCH(inside_of(values, sample + 4), 4);
     if (tensor == Py_None) continue;
     if (!is_tensor(tensor)) return DECLINED;
     if (torch.exchange->view(tensor, &view)) {
