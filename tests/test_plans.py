@@ -9,11 +9,13 @@ import tracemalloc
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 
 import collatekit as ck
+from collatekit._arrays.arrangement import Arrangement
 from collatekit._collator import plan
 from tests.calls import Call, outcome
 
@@ -45,6 +47,20 @@ def test_and_so_does_one_that_threads_share(backends, eager_switching):
                 shared, order = call.make(ck), random.Random(seed).choices(range(len(batches)), k=48)
                 futures = [threads.submit(outcome, shared, batches[at], **call.call_options) for at in order]
                 assert [future.result() for future in futures] == [expected[at] for at in order], seed
+
+
+def test_and_so_do_the_array_functions(lib, monkeypatch):
+    arrays = [lib(np.ones(shape), dtype) for shape in (2, 3, 0, (2, 2), ()) for dtype in ("int8", "float32")]
+    rows, draw = [*arrays, None, [], [1, 2], (1, 2), [0.5, 1], [True, False], [2**63, 1], 1], random.Random(0)
+    calls = [ck.stack, ck.concat, ck.pad, partial(ck.pad, fill=300), partial(ck.pad, max_bytes=12)]
+    calls += [partial(ck.pad, length=2), partial(ck.pad, length=2, truncate="left", side="left", batch_first=False)]
+    for _ in range(300):
+        call, row = draw.choice(calls), draw.choice(rows)
+        batches = [[row, row]] * 3 + [(row, draw.choice(rows)), [draw.choice(rows), row], [row, None], []]
+        found = [outcome(call, samples) for samples in batches]
+        with monkeypatch.context() as patch:
+            patch.setattr(Arrangement, "write_compiled", lambda *arguments: None)
+            assert found == [outcome(call, samples) for samples in batches], (call, batches)
 
 
 def test_a_plan_is_made_once_for_a_structure(monkeypatch):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from .. import _native
-from .._backends import HOST, Array, Backend, backend_named, memory
+from .._backends import HOST, Array, Backend, backend_named, kernel, memory
 from .._base.dtypes import SMALL_FLOATS
 from .._base.errors import CollateError
 from .._base.memo import Memo
@@ -54,6 +54,7 @@ class Arrangement:
     def __init__(self, roles: Sequence[str]) -> None:
         self.roles = tuple(roles)
         self._writers: Memo[tuple[Writer, Receivers] | None] = Memo()
+        self._compiled: Memo[Writer | None] = Memo()  # for an array function, by the kind of table
 
     def request(self, column: Column, ndim: int) -> Request | None:
         """The same job for the core, or None if it has no way to do it."""
@@ -102,6 +103,22 @@ class Arrangement:
         """A writer that takes any table of this column's kind all the way to the batch's arrays."""
         found = column.table and self._make_writer(column, column.table, alone=True)
         return found[0] if found else None
+
+    def write_and_compile(self, column: Column) -> list[Any]:
+        """`write`, for an array function. One that is called again prepares `write_compiled` for such samples."""
+        if self._writers and column.table and column.table.kind not in self._compiled:
+            self._compiled.keep(column.table.kind, self.compile(column))
+        return self.write(column)
+
+    def write_compiled(self, samples: Any, max_bytes: int) -> list[Any] | None:
+        """The arrays, if the core can take these samples all the way by itself."""
+        if not (self._compiled and type(samples) in (list, tuple) and _native.core and HOST.tuned):
+            return None
+        table = _native.core.read(samples, max_bytes, True, kernel.ENABLED)
+        if table is None or table.absent or (writer := self._compiled.get(table.kind)) is None:
+            return None
+        arrays: list[Any] = []
+        return arrays if writer(table, table.count, None, max_bytes, arrays) >= 0 else None
 
     def _make_writer(self, column: Column, table: Table, alone: bool) -> tuple[Writer, Receivers] | None:
         """A writer that works `alone` also makes the checks that `read` would, and delivers its arrays."""

@@ -101,7 +101,8 @@ def stack(arrays: Iterable[Any], *, axis: int = 0) -> Array:
         >>> ck.stack([[1, 2], [3, 4]], axis=1).tolist()
         [[1, 3], [2, 4]]
     """
-    return _stacking(integer("axis", axis)).write(read(field_of(arrays)))[0]
+    stacking = _stacking(integer("axis", axis))
+    return (stacking.write_compiled(arrays, MAX_BYTES) or stacking.write_and_compile(read(field_of(arrays))))[0]
 
 
 @uncompiled
@@ -112,7 +113,8 @@ def concat(arrays: Iterable[Any], *, axis: int = 0) -> Ragged:
         >>> ck.concat([[5, 6], [7]])
         Ragged(values=array([5, 6, 7]), offsets=array([0, 2, 3]))
     """
-    return Ragged(*_joining(integer("axis", axis)).write(read(field_of(arrays))))
+    joining = _joining(integer("axis", axis))
+    return Ragged._make(joining.write_compiled(arrays, MAX_BYTES) or joining.write_and_compile(read(field_of(arrays))))
 
 
 _paddings: Memo[Padding] = Memo()
@@ -168,13 +170,16 @@ def pad(
         [[5, 6, 7], [-1, -1, 8]]
     """
     padding = _padding(fill, axis, side, length, max_length, multiple_of, buckets, truncate, batch_first, mode)
+    max_bytes = max_bytes if max_bytes is MAX_BYTES else integer("max_bytes", max_bytes, 0)
+    if padded := padding.write_compiled(arrays, max_bytes):
+        return Padded._make(padded)
     if isinstance(arrays, Ragged):
-        return Padded._make(pad_ragged(*arrays, padding, integer("max_bytes", max_bytes, 0)))
-    field = field_of(arrays, max_bytes if max_bytes is MAX_BYTES else integer("max_bytes", max_bytes, 0))
-    padded = None if _native.core else pad_plain(field, padding)
-    return Padded._make(
-        padded or padding.write(read_for_kernel(field) or read(field, None, None, kind_of_fill(padding.fill)))
-    )
+        return Padded._make(pad_ragged(*arrays, padding, max_bytes))
+    field = field_of(arrays, max_bytes)
+    if not _native.core and (padded := pad_plain(field, padding)):
+        return Padded._make(padded)
+    column = read_for_kernel(field) or read(field, None, None, kind_of_fill(padding.fill))
+    return Padded._make(padding.write_and_compile(column))
 
 
 @uncompiled

@@ -55,8 +55,8 @@ def _launched(backend: Backend, plan: kernel.Launch, block: Shape, dtype: Any) -
     """
     run, table = launcher(backend.device), backend.from_host(plan.table)
     assert run is not None
-    values = table.new_empty(block, dtype=dtype)
-    mask = table.new_empty(plan.mask, dtype=torch.bool) if plan.mask else None
+    values = table.new_empty(size=block, dtype=dtype)
+    mask = table.new_empty(size=plan.mask, dtype=torch.bool) if plan.mask else None
     run(plan, table.data_ptr(), values.data_ptr(), 0 if mask is None else mask.data_ptr())
     return values, mask, table
 
