@@ -2,6 +2,7 @@
 
 import collections
 import gc
+import itertools
 import pickle
 import random
 import sys
@@ -61,6 +62,15 @@ def test_and_so_do_the_array_functions(lib, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(Arrangement, "write_compiled", lambda *arguments: None)
             assert found == [outcome(call, samples) for samples in batches], (call, batches)
+
+
+@pytest.mark.parametrize("options", [{"flatten": True}, {"flatten": True, "shift": True}, {"pack": 8}, {"eos_id": 9}])
+def test_no_two_arrays_from_one_list_share_memory(options):
+    recipe, ids = ck.CausalLM(0, **options), [[1, 2, 3], [4, 5]]
+    keys = [["input_ids"], ["input_ids", "labels"]] * 2
+    batches = [recipe([dict.fromkeys(each, row) for row in ids]) for each in keys]
+    arrays = [value for batch in batches for value in batch.values() if isinstance(value, np.ndarray)]
+    assert not any(np.shares_memory(one, other) for one, other in itertools.combinations(arrays, 2))
 
 
 def test_a_plan_is_made_once_for_a_structure(monkeypatch):

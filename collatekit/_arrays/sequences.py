@@ -44,6 +44,8 @@ def with_cells(column: Column) -> Column:
     """A column of sequences whose `flat` holds its cells, as every edit needs it."""
     if column.flat is not None:
         return column
+    if column.table and column.dtype == "int64" and (cells := column.table.give_integers()) is not None:
+        return holding(column, cells)
     # The cells are a working copy, which does not count against max_bytes.
     destination = column.field.destination
     bytes_left, destination.bytes_left = destination.bytes_left, destination.copy_limit

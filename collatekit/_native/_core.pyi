@@ -23,6 +23,9 @@ class Table:
     def lengths(self) -> Ints | None:
         """Each sample's size on axis 0. None if there is no such axis, or if the samples differ on another."""
 
+    def give_integers(self) -> Ints | None:
+        """The table's own copy of flat lists of Python integers, end to end. Only the first caller gets it."""
+
     def cut(self, shapes: Ints | None, absent: Any, as_python: bool, /) -> Table | None:
         """Of a table of a column's chunks: that of its rows, which lie in the chunks one after another.
 

@@ -71,8 +71,9 @@ typedef enum { ABSENT, BLANK, PRESENT } Presence;
 // One field of all samples. Each has a header: its presence, its address, its shape, and its strides in bytes.
 typedef struct {
   PyObject_VAR_HEAD
-  PyObject *owner;  // keeps the samples' memory alive
-  char *numbers;    // our copy of Python numbers and NumPy scalars, which have no memory to point at
+  PyObject *owner;    // keeps the samples' memory alive
+  PyObject *numbers;  // an array with our copy of Python numbers and NumPy scalars, which have no memory to point at
+  bool given_away;    // whether a caller has that array too
   Library library;
   Dtype dtype;
   int ndim;
@@ -133,6 +134,7 @@ Status load_numpy_types(void);
 Dtype dtype_of_numpy(PyArray_Descr *descr);  // DTYPE_COUNT for one that the core lacks
 Table *new_table(Library library, Dtype dtype, int ndim, Py_ssize_t count);
 bool is_dense(const Table *table, const int64_t *header);
+void *make_room_for_numbers(Table *table, npy_intp words);
 void lay_end_to_end(Table *table, const char *start);
 Status read_table(PyObject *values, Reading *reading, Table **table);
 Status view_cells(PyArrayObject *cells, PyArrayObject *lengths, Table **table);

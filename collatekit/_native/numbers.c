@@ -130,16 +130,19 @@ Status read_numbers(PyObject *values, PyObject *first, const Reading *reading, T
     total = plus(total, product(shape, found));
   }
   if (!total || times(total, MAX_ITEMSIZE) > reading->most_bytes) return DECLINED;
-  Number *buffer = PyMem_New(Number, total);
-  if (!(table->numbers = (char *)buffer)) return DECLINED;
+  Number *buffer = make_room_for_numbers(table, total);
+  if (!buffer) {
+    PyErr_Clear();
+    return DECLINED;
+  }
   Numbers numbers = {buffer, buffer, BOOL, reading->tuples};
   for (Py_ssize_t sample = 0; sample < count; sample++) {
     const int64_t *header = header_of(table, sample);
     if (header[PRESENCE] == PRESENT && !add_sample(&numbers, PyTuple_GET_ITEM(values, sample), header + SHAPE, ndim))
       return DECLINED;
   }
-  for (int64_t at = 0; numbers.dtype == BOOL && at < total; at++) table->numbers[at] = (char)buffer[at].integer;
+  for (int64_t at = 0; numbers.dtype == BOOL && at < total; at++) ((char *)buffer)[at] = (char)buffer[at].integer;
   table->dtype = numbers.dtype;
-  lay_end_to_end(table, table->numbers);
+  lay_end_to_end(table, (char *)buffer);
   return DONE;
 }

@@ -52,6 +52,11 @@ Table *new_table(Library library, Dtype dtype, int ndim, Py_ssize_t count) {
   return table;
 }
 
+void *make_room_for_numbers(Table *table, npy_intp words) {
+  table->numbers = PyArray_SimpleNew(1, &words, NPY_INT64);
+  return table->numbers ? PyArray_DATA((PyArrayObject *)table->numbers) : NULL;
+}
+
 // Give samples whose shapes are known their addresses and strides in one block of memory.
 void lay_end_to_end(Table *table, const char *start) {
   for (Py_ssize_t sample = 0; sample < table->count; sample++) {
@@ -100,11 +105,9 @@ static Status read_scalars(PyObject *values, PyObject *first, Table **result) {
   if (dtype == DTYPE_COUNT) return DECLINED;
   Table *table = *result = new_table(NUMPY, dtype, 0, PyTuple_GET_SIZE(values));
   if (!table) return FAILED;
-  char *next = table->numbers = PyMem_Calloc(table->count, DTYPES[dtype].itemsize);
-  if (!next) {
-    PyErr_NoMemory();
-    return FAILED;
-  }
+  char *start = make_room_for_numbers(table, table->count * DTYPES[dtype].itemsize / sizeof(int64_t) + 1),
+       *next = start;
+  if (!start) return FAILED;
   for (Py_ssize_t sample = 0; sample < table->count; sample++) {
     PyObject *value = PyTuple_GET_ITEM(values, sample);
     if (value == Py_None) continue;
@@ -113,7 +116,7 @@ static Status read_scalars(PyObject *values, PyObject *first, Table **result) {
     PyArray_ScalarAsCtype(value, next);
     next += DTYPES[dtype].itemsize;
   }
-  lay_end_to_end(table, table->numbers);
+  lay_end_to_end(table, start);
   return DONE;
 }
 
@@ -198,7 +201,7 @@ Status view_cells(PyArrayObject *cells, PyArrayObject *lengths, Table **result) 
 
 static void table_dealloc(Table *table) {
   Py_XDECREF(table->owner);
-  PyMem_Free(table->numbers);
+  Py_XDECREF(table->numbers);
   Py_TYPE(table)->tp_free(table);
 }
 
@@ -230,6 +233,12 @@ static PyObject *table_lengths(Table *table, PyObject *unused) {
       }
   }
   return array;
+}
+
+static PyObject *table_give_integers(Table *table, PyObject *unused) {
+  if (!table->numbers || table->given_away || table->dtype != INT64 || table->ndim != 1) Py_RETURN_NONE;
+  table->given_away = true;
+  return Py_NewRef(table->numbers);
 }
 
 static PyObject *table_within(Table *table, PyObject *arguments) {
@@ -299,6 +308,7 @@ PyTypeObject TableType = {
     .tp_methods =
         (PyMethodDef[]){
             {"headers", (PyCFunction)table_headers, METH_NOARGS},
+            {"give_integers", (PyCFunction)table_give_integers, METH_NOARGS},
             {"lengths", (PyCFunction)table_lengths, METH_NOARGS},
             {"cut", (PyCFunction)(void (*)(void))table_cut, METH_FASTCALL},
             {"sizes", (PyCFunction)table_sizes, METH_O},
