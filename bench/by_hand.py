@@ -2,6 +2,7 @@
 
 import dataclasses
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -278,6 +279,26 @@ def instructions():
     return case("CausalLM, shifted", make, ck.CausalLM(0, eos_id=0, shift=True, backend="torch"), by_hand)
 
 
+def flattened():
+    def by_hand(rows):
+        lengths = [row.shape[0] for row in rows]
+        ids, ends = torch.cat(rows), torch.tensor([0, *accumulate(lengths)], dtype=torch.int32)
+        labels = ids.clone()
+        labels[ends[:-1]] = -100
+        positions = torch.cat([torch.arange(length) for length in lengths])
+        marks = {
+            "cu_seq_lens_q": ends,
+            "cu_seq_lens_k": ends,
+            "max_length_q": max(lengths),
+            "max_length_k": max(lengths),
+        }
+        return {"input_ids": ids[None], "labels": labels[None], "position_ids": positions[None], **marks}
+
+    return case(
+        "CausalLM, flattened", lambda: list(map(torch.tensor, tokens(8))), ck.CausalLM(0, flatten=True), by_hand
+    )
+
+
 def seq2seq():
     def by_hand(samples):
         rows = [sample["input_ids"] for sample in samples]
@@ -402,5 +423,5 @@ def cases():
         one_call,
         pad_function,
     )
-    recipes = (instructions, seq2seq, preference, masked_lm, mixup, few_mixups, pack)
+    recipes = (instructions, flattened, seq2seq, preference, masked_lm, mixup, few_mixups, pack)
     return [make() for make in (*containers, *options, *recipes)]

@@ -64,6 +64,24 @@ def test_and_so_do_the_array_functions(lib, monkeypatch):
             assert found == [outcome(call, samples) for samples in batches], (call, batches)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("options", [{}, {"max_length": 3}, {"max_length": 3, "truncate": "left", "first_position": 2}])
+@pytest.mark.parametrize("keys", [[], ["labels"], ["attention_mask"], ["attention_mask", "labels"]])
+def test_and_so_does_a_flattening_recipe(lib, options, keys):
+    """Documents may be empty, too long, masked or unscored, and their labels may be of another length."""
+    draw, make = random.Random(0), partial(ck.CausalLM, 0, flatten=True, seq_idx=True, **options, **lib.options)
+    used, values = make(), {"input_ids": [0, 5, 7], "labels": [-100, 3], "attention_mask": [1] * 15 + [0]}
+
+    def sample(form):
+        length = draw.choice([0, 4, *[1, 2, 3] * 4])
+        return {key: form(draw.choices(values[key], k=length + (draw.random() < 0.02))) for key in [*keys, "input_ids"]}
+
+    for form in list, partial(lib, dtype="int32"):
+        for _ in range(60):
+            samples = [sample(form) for _ in range(draw.randint(1, 3))]
+            assert outcome(used, samples) == outcome(make(), samples), samples
+
+
 @pytest.mark.parametrize("options", [{"flatten": True}, {"flatten": True, "shift": True}, {"pack": 8}, {"eos_id": 9}])
 def test_no_two_arrays_from_one_list_share_memory(options):
     recipe, ids = ck.CausalLM(0, **options), [[1, 2, 3], [4, 5]]

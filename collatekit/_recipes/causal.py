@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
@@ -49,7 +49,7 @@ from .rotary import AXES, axes_first, open_with_rotary, read_rotary
 from .scoring import longer_than, warn_if_unanswered, warn_if_unscored
 from .text import IDS, LABELS, MASK, TextRecipe
 from .tokens import read_tokens, write_all, write_rule
-from .unedited import compile_unedited
+from .unedited import compile_flattened, compile_unedited
 
 _PACK_MARKS = {"positions": POSITIONS, "segment_ids": "segment_ids", "sample_index": "sample_index"}
 
@@ -225,12 +225,14 @@ class CausalLM(TextRecipe):
     def _write(self, edited: _Edited) -> Any:
         documents, fields, media, suspects, ids, is_rotary = edited
         if self._form is not None:
-            return self._form.write(documents, fields, media, suspects)
-        batch = self._pad(documents, suspects)
-        if is_rotary:
-            batch[POSITIONS] = axes_first(batch[POSITIONS])
-        batch = self._finish(batch, fields, media)
-        self._remember_if_unedited(fields, documents, ids)
+            batch = self._form.write(documents, fields, media, suspects)
+        else:
+            batch = self._pad(documents, suspects)
+            if is_rotary:
+                batch[POSITIONS] = axes_first(batch[POSITIONS])
+            batch = self._finish(batch, fields, media)
+        if media is None or self._form is None:
+            self._remember_if_unedited(fields, documents, ids)
         return batch
 
     def _read_per_token(self, fields: OwnFields, documents: Documents) -> bool:
@@ -272,9 +274,13 @@ class CausalLM(TextRecipe):
             )
         return rotary is not None
 
+    @property
+    def _longest(self) -> int | None:
+        return self.max_length if isinstance(self.max_length, int) else None
+
     def _truncate(self, documents: Documents) -> Ints | None:
         """Cut flattened or packed documents to their limit, and give the samples that lost tokens."""
-        limit = self.max_length if isinstance(self.max_length, int) else None
+        limit = self._longest
         may_overflow = self.strategy == "wrap" or self.overflow != "error"
         if self.pack and self.truncate and not (may_overflow and limit is not None):
             limit = self.pack if limit is None else min(limit, self.pack)
@@ -289,11 +295,10 @@ class CausalLM(TextRecipe):
     def _remember_if_unedited(self, fields: OwnFields, documents: Documents, ids: Column) -> None:
         """`ids` are as they were read. Labels that masks hide count as unedited, since those can be applied last."""
         is_edited = self.eos_id is not None or self.shift or documents.attention or self.side == "left"
-        if is_edited or ids.table is None or self.position_ids or fields.collate_others:
+        if is_edited or ids.table is None or fields.collate_others:
             return
-        writes = {IDS: (self._ids_rules[ids.dtype], ids), LABELS: (self._labels_rule, documents.unmasked_labels)}
-        writes |= {key: (self._rules[key], column) for key, column in documents.others.items()}
-        if not fields.own.keys() <= {*writes, *documents.flags, MASK} or POSITIONS in writes:
+        make = self._compiler(fields, documents, ids)
+        if make is None:
             return
         own = list(fields.own.values())
         cls = fields.sample_type
@@ -301,8 +306,23 @@ class CausalLM(TextRecipe):
             fields.samples[0], {key: it.values for key, it in fields.own.items()}
         ):
             return
-        make = partial(compile_unedited, fields, writes, documents.flags, self.ignore_index, self.rows)
         self._unedited.offer((cls, *fields.keys), fields.samples, own, own, make)
+
+    def _compiler(self, fields: OwnFields, documents: Documents, ids: Column) -> Callable[[], Any] | None:
+        """What compiles a plan for these unedited documents, if this form has one."""
+        form, labels = self._form, documents.unmasked_labels
+        if isinstance(form, Flattened):
+            is_plain = fields.values.keys() == fields.own.keys() <= {IDS, LABELS, MASK}
+            if not is_plain or documents.others or form.rule.flattening.has_filler:
+                return None
+            return partial(compile_flattened, fields, ids, labels, form.rule, self.ignore_index, self._longest)
+        if form is not None or self.position_ids:
+            return None
+        writes = {IDS: (self._ids_rules[ids.dtype], ids), LABELS: (self._labels_rule, labels)}
+        writes |= {key: (self._rules[key], column) for key, column in documents.others.items()}
+        if not fields.own.keys() <= {*writes, *documents.flags, MASK} or POSITIONS in writes:
+            return None
+        return partial(compile_unedited, fields, writes, documents.flags, self.ignore_index, self.rows)
 
     def _pad(self, documents: Documents, suspects: Ints | None) -> dict[Any, Any]:
         ids, attention = documents.ids, documents.attention

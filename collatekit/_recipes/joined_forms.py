@@ -64,7 +64,7 @@ class Flattened(NamedTuple):
 
         columns = {IDS: ids, LABELS: labels, **documents.others}
         batch = {key: rule.write_values(column, self.fills[key]) for key, column in columns.items()}
-        text = rule.write_positions(ids)
+        text = rule.write_positions(lengths_of(ids), ids.output, ids.dtype)
         batch[POSITIONS] = axes_first(batch.pop(POSITIONS), text) if POSITIONS in batch else text
         batch |= rule.flattening.marks(lengths, ids.output)
         if owners is not None and fields.collate_others:  # each document gets its sample's other fields

@@ -13,8 +13,9 @@ from .._arrays.fill import is_scalar
 from .._arrays.flattening import FLAT_MARKS, Flattening
 from .._arrays.packing import Packing
 from .._arrays.sequences import lengths_of, with_cells
-from .._backends import HOST, Array
+from .._backends import HOST, Array, Backend
 from .._base.errors import CollateError, located, require_axes
+from .._base.offsets import Ints
 from .._base.value import arguments_of
 from .._columns.column import Column
 from .._views.flattened import FlattenedView
@@ -76,10 +77,10 @@ class FlattenedRule(Rule):
                 cells = self.flattening.with_filler(column.compute, cells, column.dtype, lengths, fill)
         return column.deliver(cells[None, ...], None)
 
-    def write_positions(self, column: Column) -> Array:
-        spans, first = self.flattening.spans(lengths_of(column)), self.flattening.first_position
+    def write_positions(self, lengths: Ints, output: Backend, dtype: str) -> Array:
+        spans, first = self.flattening.spans(lengths), self.flattening.first_position
         positions = HOST.take_runs(np.arange(first, first + spans.item(spans.argmax())), spans * 0, spans)[None]
-        return column.output.from_host(positions) if column.dtype == "int64" else column.output.integers(positions)
+        return output.from_host(positions) if dtype == "int64" else output.integers(positions)
 
     def view(self, field: BatchedField) -> FlattenedView:
         key, shape = FLAT_MARKS[0], BatchArray(field.value).shape[:2]

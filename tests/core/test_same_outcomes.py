@@ -116,6 +116,18 @@ def test_everyday_calls_stay_in_the_core(backends, monkeypatch, wrap, rule):
                 assert outcome(collator, samples) == expected[0] and "Error" not in expected[0][0]
 
 
+@pytest.mark.parametrize("flatten", [False, True])
+@pytest.mark.parametrize("keys", [["input_ids"], ["labels", "attention_mask", "input_ids"]])
+def test_unedited_documents_stay_in_the_core(backends, monkeypatch, flatten, keys):
+    for form in forms(backends):
+        recipe = ck.CausalLM(0, flatten=flatten, max_length=8)
+        samples = [dict.fromkeys(keys, form(np.ones(length, np.int64))) for length in (3, 2)]
+        expected = outcome(recipe, samples)
+        with monkeypatch.context() as patch:
+            patch.setattr(Field, "__init__", None)
+            assert outcome(recipe, samples) == expected and "Error" not in expected[0]
+
+
 def forms(backends):
     yield from (np.asarray, np.ndarray.tolist)
     if "torch" in backends:
