@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from bisect import bisect_left, insort
+from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any
@@ -40,7 +40,7 @@ class Pool:
         self._limits = self.budget if isinstance(self.budget, tuple) else (self.budget,)
         if not self._limits or not all(0 < limit < math.inf for limit in self._limits):
             raise CollateError(f"budget must be a number above 0, or a tuple of them, but is {budget!r}.")
-        self._max_rows = max_rows or 2**62
+        self._max_rows = max_rows or 10**9  # a float is slow to compare with a much larger int
         self.entries: dict[int, Entry] = {}  # oldest first
 
     def _checked(self, size: Any, number: int) -> tuple[float, ...]:
@@ -96,6 +96,7 @@ class PaddedPool(Pool):
     def __init__(self, budget: Any, max_rows: int | None) -> None:
         super().__init__(budget, max_rows)
         self._sorted: list[Entry] = []  # smallest first
+        self._unsorted: list[Entry] = []  # those that came since
 
     def add(self, size: Any, number: int) -> None:
         budget: Any = self.budget
@@ -106,19 +107,19 @@ class PaddedPool(Pool):
             rows = min((limit // each for limit, each in pairs), default=_WEIGHTLESS_ROWS)
             share = max((each / limit for limit, each in pairs), default=0.0)
         entry = self.entries[number] = share, -rows if rows < self._max_rows else -self._max_rows, number
-        insort(self._sorted, entry)
+        self._unsorted.append(entry)
 
     def clear(self) -> None:
-        self.entries, self._sorted = {}, []
+        self.entries, self._sorted, self._unsorted = {}, [], []
 
     def take_out(self, numbers: Iterable[int]) -> list[Entry]:
         batch = sorted(super().take_out(numbers))
-        self._sorted = sorted(self.entries.values())
+        self._sorted, self._unsorted = [], list(self.entries.values())
         return batch
 
     def fill(self, batch: list[Entry], start: int) -> bool:
         """The batch's largest sample comes last. It takes the next smaller ones, and larger ones if those are few."""
-        pool, entries = self._sorted, self.entries
+        pool, entries = self._sort(), self.entries
         if not batch:
             batch.append(pool.pop(self._largest_beside(next(islice(entries.values(), start, None)))))
             del entries[batch[0][-1]]
@@ -131,6 +132,18 @@ class PaddedPool(Pool):
         batch[:] = pool[low:at] + batch + pool[at:high]
         del pool[low:high]
         return bool(len(batch) < -batch[-1][1] and (low < high or not pool))
+
+    def _sort(self) -> list[Entry]:
+        pool, new = self._sorted, self._unsorted
+        if len(new) > len(pool) // 16:
+            pool += new
+            pool.sort()
+        else:
+            for entry in new:
+                at = bisect_left(pool, entry)
+                pool[at:at] = [entry]  # this moves the rest by memmove, and `insert` by a slower loop
+        new.clear()
+        return pool
 
     def _largest_beside(self, entry: Entry) -> int:
         """Of a few runs of neighbours that hold this sample, the end of that with the least padding."""

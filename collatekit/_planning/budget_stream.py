@@ -162,14 +162,16 @@ class BudgetStream(Stream):
     def _digest(self, sample: Any) -> int:
         return _digest_of(as_size(self._size(sample)))
 
-    def _admit(self, number: int, sample: Any) -> int:
-        size = self._size(sample)
-        if type(size) is float or type(size) is int:  # the same as below, with two calls less
-            self._pool.add(size, number)
-            return hash(size) % _SHORT
-        size = as_size(size)
-        self._pool.add(size, number)
-        return _digest_of(size)
+    def _admit(self, numbers: Iterable[int], digests: list[int]) -> None:
+        held, size_of, add = self._source.held, self._size, self._pool.add
+        for number in numbers:
+            size = size_of(held[number])
+            if type(size) is float or type(size) is int:  # the same as below, with two calls less
+                add(size, number)
+                digests.append(hash(size) % _SHORT)
+            else:
+                add(size := as_size(size), number)
+                digests.append(_digest_of(size))
 
     def _try(self, samples: Sequence[Numbered]) -> Any:
         try:
@@ -187,8 +189,7 @@ class BudgetStream(Stream):
         ready, begun, self._made = plan or _Plan()
         pool, held, is_ready = self._pool, self._source.held, set().union(*ready)
         pool.clear()
-        for number in [number for number in held if number < self._taken and number not in is_ready]:
-            self._admit(number, held[number])
+        self._admit([number for number in held if number < self._taken and number not in is_ready], [])
         self._ready, self._begun, self._has_ended = list(ready), pool.take_out(begun), False
 
     def _settings(self) -> dict[str, Any]:

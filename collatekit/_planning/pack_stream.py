@@ -86,15 +86,17 @@ class PackStream(Stream):
     def _digest(self, sample: Any) -> int:
         return self._feed.measure(sample)[0]
 
-    def _admit(self, number: int, sample: Any) -> int:
-        pack, (digest, is_sure) = self._packer, self._feed.measure(sample)
-        size = digest if is_sure else 0
-        if pack.wraps or not 0 < size <= pack.capacity:
-            size = size if 0 < size <= pack.capacity else self._feed.length(sample, number)
-            self._source.held[number] = self._feed.sliceable(sample)
-            self._long.add(number)
-        self._waiting.append((number, 0, size if self._keeps_all or size < pack.capacity else pack.capacity))
-        return digest
+    def _admit(self, numbers: Iterable[int], digests: list[int]) -> None:
+        pack, feed, held = self._packer, self._feed, self._source.held
+        for number in numbers:
+            digest, is_sure = feed.measure(held[number])
+            size = digest if is_sure else 0
+            if pack.wraps or not 0 < size <= pack.capacity:
+                size = size if 0 < size <= pack.capacity else feed.length(held[number], number)
+                held[number] = feed.sliceable(held[number])
+                self._long.add(number)
+            self._waiting.append((number, 0, size if self._keeps_all or size < pack.capacity else pack.capacity))
+            digests.append(digest)
 
     def _top_up(self) -> None:
         pack, waiting, take = self._packer, self._waiting, self._take

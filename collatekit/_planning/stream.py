@@ -52,8 +52,8 @@ class Stream(Iterator[Any]):
         """A number for the checksum, from the sample's size."""
 
     @abstractmethod
-    def _admit(self, number: int, sample: Any) -> int:
-        """Let the sample wait and give its digest, or raise."""
+    def _admit(self, numbers: Iterable[int], digests: list[int]) -> None:
+        """Let these held samples wait, and add each one's digest. It raises at the first bad one."""
 
     @abstractmethod
     def _plan(self) -> Any:
@@ -103,21 +103,22 @@ class Stream(Iterator[Any]):
 
     def _take(self, count: int) -> bool:
         """Let so many more samples wait. False if the source ends first. After a bad one's error it goes on."""
-        source, admit = self._source, self._admit
-        held, number, checksum, stop = source.held, self._taken, self._checksum, self._taken + count
+        source, number, checksum, stop = self._source, self._taken, self._checksum, self._taken + count
         while number < stop and (found := source.read(number, checksum, stop - number)):
             digests: list[int] = []
-            for own in range(number, number + found):
-                sample = held[own]
-                try:
-                    digests.append(admit(own, sample))
-                except Exception as error:
-                    _blame(error, own)
-                    self._taken, self._checksum = own + 1, _summed(checksum, *digests, self._digest_or_zero(sample))
-                    self._commit([own])
-                    raise
-                if self._first is None:
-                    self._first = own, sample
+            first = source.held[number]
+            try:
+                self._admit(range(number, number + found), digests)
+            except Exception as error:
+                bad = number + len(digests)
+                _blame(error, bad)
+                self._taken = bad + 1
+                self._checksum = _summed(checksum, *digests, self._digest_or_zero(source.held[bad]))
+                self._commit([bad])
+                raise
+            finally:
+                if self._first is None and digests:
+                    self._first = number, first
             number, checksum = number + found, _summed(checksum, *digests)
         self._taken, self._checksum = number, checksum
         return number >= stop
