@@ -53,20 +53,19 @@ bool can_convert(Dtype source, Dtype target) {
 
 // memcpy writes past the caches only for one huge copy, and cannot know that many smaller ones fill a huge batch.
 // Such a batch would not stay in the caches anyway, so reading its old contents into them first is wasted time.
+// It goes straight ahead: taking turns between pages is up to five times slower on AMD's processors, by alignment.
 
-enum { HUGE_BATCH = 8 << 20, PAGE = 4096, PAGES_AT_ONCE = 4 };
+enum { HUGE_BATCH = 8 << 20, LONG_LINE = 16 << 10, FETCH_AHEAD = 2 << 10 };
 
 static void copy_past_caches(char *target, const char *source, int64_t nbytes) {
   int64_t done = 0;
 #ifdef __SSE2__
   memcpy(target, source, done = -(uintptr_t)target % CACHE_LINE);
-  for (; done + PAGES_AT_ONCE * PAGE <= nbytes; done += PAGES_AT_ONCE * PAGE)
-    for (int64_t line = done; line < done + PAGE; line += CACHE_LINE)
-      for (int page = 0; page < PAGES_AT_ONCE; page++)  // the processor fetches ahead within each page
-        for (int part = 0; part < CACHE_LINE; part += sizeof(__m128i)) {
-          int64_t at = line + page * PAGE + part;
-          _mm_stream_si128((__m128i *)(target + at), _mm_loadu_si128((const void *)(source + at)));
-        }
+  for (; done + FETCH_AHEAD < nbytes; done += CACHE_LINE) {
+    _mm_prefetch(source + done + FETCH_AHEAD, _MM_HINT_T1);  // the processor's own fetching stops at a page's end
+    for (int64_t at = done; at < done + CACHE_LINE; at += sizeof(__m128i))
+      _mm_stream_si128((__m128i *)(target + at), _mm_loadu_si128((const void *)(source + at)));
+  }
   _mm_sfence();
 #endif
   memcpy(target + done, source + done, nbytes - done);
@@ -111,7 +110,7 @@ static inline void copy_line(const Copy *copy, char *target, const char *source,
   int64_t count = axis->size, source_stride = axis->source_stride, target_stride = axis->target_stride;
   bool dense = source_stride == from && target_stride == to;
   if (copy->source == copy->target) {
-    if (dense && copy->batch_bytes >= HUGE_BATCH && count * to > PAGES_AT_ONCE * PAGE)
+    if (dense && copy->batch_bytes >= HUGE_BATCH && count * to > LONG_LINE)
       copy_past_caches(target, source, count * to);
     else if (dense)
       memcpy(target, source, count * to);
