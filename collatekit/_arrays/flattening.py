@@ -65,7 +65,8 @@ class Flattening(NamedTuple):
 
 def attention_marks(offsets: Ints, output: Backend) -> dict[str, Any]:
     """What tells flash attention where the documents end."""
-    longest = int(np.maximum.reduce(offsets[1:] - offsets[:-1], initial=0))
+    spans = offsets[1:] - offsets[:-1]
+    longest = spans.item(spans.argmax()) if len(spans) else 0
     ends = [output.integers(offsets, None, "int32") for _ in "qk"]
     return dict(zip(FLAT_MARKS, [*ends, longest, longest], strict=True))
 

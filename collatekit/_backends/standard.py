@@ -175,7 +175,7 @@ class Backend:
     def integers(self, array: Ints, batch_axis: int | None = None, dtype: str | None = None) -> Array:
         """Lengths, offsets or indices here, by default in the default integer dtype."""
         dtype = dtype or self.default_dtype("i")
-        if dtype != "int64" and array.size and not dtypes.holds_integer(dtype, int(array.max())):
+        if dtype != "int64" and array.size and not dtypes.holds_integer(dtype, array.item(array.argmax())):
             raise CollateError(f"the length or offset {array.max()} exceeds {dtype}.\nUse a smaller batch.")
         return self.from_host(array.astype(dtype, order="C"), batch_axis)
 
