@@ -17,22 +17,26 @@ from .workloads import RNG, document_lengths
 ABOUT_TEN = 15  # the larger size also leaves the processor's caches
 
 
-def cost(call, argument):
-    times = []
-    for _ in range(5):
-        start = time.perf_counter()
-        call(argument)
-        times.append(time.perf_counter() - start)
+def seconds(call, argument):
+    start = time.perf_counter()
+    call(argument)
+    return time.perf_counter() - start
+
+
+def peak(call, argument):
     ck.release_memory()
     tracemalloc.start()
     call(argument)
-    peak = tracemalloc.get_traced_memory()[1]
+    most = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return np.array([statistics.median(times), peak])
+    return most
 
 
 def tenfold(name, call, make):
-    slower, larger = cost(call, make(10)) / cost(call, make(1))
+    """The two sizes take turns, so that a slow spell of the machine falls on both."""
+    large, small = make(10), make(1)
+    slower = statistics.median(seconds(call, large) / seconds(call, small) for _ in range(9))
+    larger = peak(call, large) / peak(call, small)
     return Result(f"10x {name}, time", slower, ABOUT_TEN, max(slower, larger) <= ABOUT_TEN, {"memory": larger})
 
 
