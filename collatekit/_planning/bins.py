@@ -146,6 +146,14 @@ def _best_fit(lengths: Ints, capacity: int, max_segments: int) -> Groups:
                 keep(room, first + used, rows - used, held)
             if room > each * length and held + each < max_segments:
                 keep(room - each * length, first, used, held + each)
+    return _follow_steps(order, steps, total)
+
+
+def _follow_steps(order: Ints, steps: list[int], total: int) -> Groups:
+    """Deal the samples in `order` to `total` rows, as `_best_fit` planned."""
+    if max(steps[1::4]) == 1:  # no step fills several rows, as is usual in one batch
+        row = np.array(steps[::4], np.int64).repeat(steps[3::4])
+        return Groups(order[row.argsort(kind="stable")], np.bincount(row))
     first_rows, counts, helds, eaches = np.array(steps, np.int64).reshape(-1, 4).T
     row, had, gets = runs(first_rows, counts), helds.repeat(counts), eaches.repeat(counts)
     sizes = np.bincount(row, gets, total).astype(np.int64)
