@@ -52,15 +52,17 @@ def fetch_as_tensors(rows):
     return {"input_ids": ids, "attention_mask": mask}
 
 
-def rows_of_zeros(count):
-    """Rows of 2,048 int32 tokens. Their pages take no memory until they are read."""
-    offsets = np.arange(count + 1) * 2048
-    return pa.table({"input_ids": pa.LargeListArray.from_arrays(offsets, np.zeros(offsets[-1], np.int32))})
+def slice_of(count):
+    """32 of `count` rows of 2,048 int32 tokens. Only those are written, so the others take no memory."""
+    offsets, first = np.arange(count + 1) * 2048, count // 2
+    tokens = np.zeros(offsets[-1], np.int32)
+    tokens[offsets[first] : offsets[first + 32]] = 1
+    return pa.table({"input_ids": pa.LargeListArray.from_arrays(offsets, tokens)}).slice(first, 32)
 
 
 def slice_time():
     collate = ck.Collator(RULES).from_columns
-    small, large = (rows_of_zeros(count).slice(count // 2, 32) for count in (64, 500_000))
+    small, large = slice_of(64), slice_of(500_000)
     rounds = [[timeit.timeit(partial(collate, table), number=100) for table in (small, large)] for _ in range(20)]
     times = np.median(rounds, axis=0) * 10
     details = {"from_0.5_MB_ms": times[0], "from_4_GB_ms": times[1]}
@@ -108,6 +110,6 @@ def cases():
         packing.same_tokens_at_no_worse_fill,
     )
     yield slice_time
-    yield partial(peak, "32 rows of 4 GB, peak memory", ck.Collator(RULES), lambda: rows_of_zeros(500_000).slice(9, 32))
+    yield partial(peak, "32 rows of 4 GB, peak memory", ck.Collator(RULES), partial(slice_of, 500_000))
     yield partial(peak, "Pack of a table, peak memory", packing.PACK, lambda: formatted("arrow")[:])
     yield fill_by_block
