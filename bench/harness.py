@@ -39,6 +39,12 @@ def same(ours: Any, theirs: Any) -> None:
         np.testing.assert_array_equal(host(ours), host(theirs), strict=True)
 
 
+def seconds(call: Callable[[Any], Any], argument: Any) -> float:
+    start = time.perf_counter()
+    call(argument)
+    return time.perf_counter() - start
+
+
 def nbytes(batch: Any) -> int:
     if isinstance(batch, dict | tuple):
         return sum(map(nbytes, batch.values() if isinstance(batch, dict) else batch))

@@ -13,13 +13,7 @@ import collatekit as ck
 from tests.host_kernel import in_place_of_a_gpu
 
 from . import workloads
-from .harness import Result
-
-
-def seconds(call, samples):
-    start = time.perf_counter()
-    call(samples)
-    return time.perf_counter() - start
+from .harness import Result, seconds
 
 
 def host_time(name, call, rows, most, as_sample=lambda row: row):

@@ -1,7 +1,6 @@
 """Ten times the work should cost about ten times the time and memory, and a long run no memory at all."""
 
 import statistics
-import time
 import tracemalloc
 from collections import deque
 from functools import partial
@@ -11,16 +10,10 @@ from torch.utils.data import DataLoader
 
 import collatekit as ck
 
-from .harness import Result
+from .harness import Result, seconds
 from .workloads import RNG, document_lengths
 
 ABOUT_TEN = 15  # the larger size also leaves the processor's caches
-
-
-def seconds(call, argument):
-    start = time.perf_counter()
-    call(argument)
-    return time.perf_counter() - start
 
 
 def peak(call, argument):

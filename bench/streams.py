@@ -3,7 +3,6 @@
 import itertools
 import operator
 import resource
-import time
 import warnings
 from functools import cache
 
@@ -13,7 +12,7 @@ from lhotse.dataset import DynamicBucketingSampler
 
 import collatekit as ck
 
-from .harness import Case, Result
+from .harness import Case, Result, seconds
 from .packing import LENGTH, documents, first_fit, rows_of
 from .workloads import RNG
 
@@ -80,15 +79,15 @@ def flat_memory():
 def resuming():
     samples, times = documents() * 51, []
     stream, taken = PACK.stream(samples), 0
+
+    def resume(state):
+        PACK.stream(samples).load_state_dict(state)
+
     for count in (10**3, 10**6):
         while taken < count:
             taken += int(next(stream)["sample_index"].max())
-        state, runs = stream.state_dict(), []
-        for _ in range(21):
-            start = time.perf_counter()
-            PACK.stream(samples).load_state_dict(state)
-            runs.append(time.perf_counter() - start)
-        times.append(np.median(runs))
+        state = stream.state_dict()
+        times.append(np.median([seconds(resume, state) for _ in range(21)]))
     ratio = times[1] / times[0]
     return Result("resuming, a million over a thousand", ratio, 1.5, ratio <= 1.5, {"ms": times[1] * 1e3})
 
