@@ -113,7 +113,7 @@ def _best_fit(lengths: Ints, capacity: int, max_segments: int) -> Groups:
     ends = [*((ordered[1:] != ordered[:-1]).nonzero()[0] + 1).tolist(), len(order)]  # of each length's samples
     open_rows: dict[int, list[tuple[int, int, int]]] = {}  # by free room: first row, rows, samples in each
     rooms: list[int] = []  # its keys, sorted
-    steps: list[int] = []  # four numbers for each: first row, rows, samples that each had, samples that each gets
+    steps: list[int] = []  # three numbers for each: first row, rows, samples that each gets
     total = placed = 0
 
     def keep(room: int, first: int, rows: int, held: int) -> None:
@@ -138,7 +138,7 @@ def _best_fit(lengths: Ints, capacity: int, max_segments: int) -> Groups:
             if left > 1:
                 each = min(room // length, max_segments - held, left)
                 used = min(rows, left // each)
-            steps += (first, used, held, each)
+            steps += (first, used, each)
             left -= used * each
             if not held:
                 total += used
@@ -146,20 +146,9 @@ def _best_fit(lengths: Ints, capacity: int, max_segments: int) -> Groups:
                 keep(room, first + used, rows - used, held)
             if room > each * length and held + each < max_segments:
                 keep(room - each * length, first, used, held + each)
-    return _follow_steps(order, steps, total)
-
-
-def _follow_steps(order: Ints, steps: list[int], total: int) -> Groups:
-    """Deal the samples in `order` to `total` rows, as `_best_fit` planned."""
-    if max(steps[1::4]) == 1:  # no step fills several rows, as is usual in one batch
-        row = np.array(steps[::4], np.int64).repeat(steps[3::4])
-        return Groups(order[row.argsort(kind="stable")], np.bincount(row))
-    first_rows, counts, helds, eaches = np.array(steps, np.int64).reshape(-1, 4).T
-    row, had, gets = runs(first_rows, counts), helds.repeat(counts), eaches.repeat(counts)
-    sizes = np.bincount(row, gets, total).astype(np.int64)
-    packed = np.empty_like(order)
-    packed[runs(offsets_of(sizes)[row] + had, gets)] = order
-    return Groups(packed, sizes)
+    first_rows, counts, eaches = np.array(steps, np.int64).reshape(-1, 3).T
+    row = runs(first_rows, counts).repeat(eaches.repeat(counts))  # of each sample in `order`
+    return Groups(order[row.argsort(kind="stable")], np.bincount(row))
 
 
 def _first_fit(lengths: Ints, capacity: int, max_segments: int) -> Groups:
