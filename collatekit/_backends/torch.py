@@ -38,7 +38,7 @@ class Torch(Backend):
 
     def __init__(self, name: str, xp: Any, device: Any) -> None:
         super().__init__(name, xp, device)
-        self._on_cpu = device.type == "cpu"
+        self._on_cpu, self._on_cuda = device.type == "cpu", device.type == "cuda"  # torch builds `type` anew each time
         self.accelerator = not self._on_cpu
         self.has_values = device.type != "meta"
         self._has_float64 = device.type != "mps"
@@ -89,7 +89,7 @@ class Torch(Backend):
         return all([array.is_cpu and array.layout is torch.strided and not array.is_nested for array in arrays])
 
     def state(self) -> Hashable:
-        if self.device.type == "cuda":  # which device "cuda" means
+        if self._on_cuda:  # which device "cuda" means
             return torch.get_default_dtype(), torch.cuda.current_device()
         return torch.get_default_dtype()
 
@@ -146,14 +146,14 @@ class Torch(Backend):
     def move(self, array: Array, batch_axis: int | None = None) -> Array:
         if array.is_meta and self.has_values:
             self.to_host(array)
-        if array.is_cpu and self.device.type == "cuda":
+        if array.is_cpu and self._on_cuda:
             # A copy from pageable memory waits for the stream, and memory that the caller pinned may be rewritten.
             return torch.empty_like(array, pin_memory=True).copy_(array).to(self.device, non_blocking=True)
         return array.to(self.device)
 
     def upload(self, parts: Sequence[Array], source: Backend, dtype: str) -> Array:
         from_numpy = source is HOST and dtype not in SMALL_FLOATS
-        if self.device.type != "cuda" or not (from_numpy or (source is TORCH and self._are_plain(parts))):
+        if not self._on_cuda or not (from_numpy or (source is TORCH and self._are_plain(parts))):
             return super().upload(parts, source, dtype)
         # torch's pinned allocator holds a block back until the transfers from it have ended.
         size = sum([math.prod(part.shape) for part in parts])
