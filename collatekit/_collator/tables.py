@@ -35,7 +35,7 @@ def match_table(pattern: Pattern, leaves: int, table: Any, most_bytes: int) -> t
 
 def _streams_fit(pattern: Pattern, table: Any, library: str | None, fields: list[Any], most_bytes: int) -> bool:
     """The core reads the plainest columns of Arrow and polars by itself."""
-    names = table.column_names if library == "pyarrow" else table.columns
+    names = table.schema.names if library == "pyarrow" else table.columns
     if isinstance(pattern, LeafPattern) or tuple(names) != pattern.keys[: pattern.seen]:
         return False
     for at, child in enumerate(pattern.children):

@@ -154,6 +154,8 @@ static Status read_rows(const Column *column, Table **result) {
         return DECLINED;
       else
         table->elements += product(header + SHAPE, column->ndim);
+      // Shuffled rows come as one chunk each, and lie outside the caches.
+      if (!row && header[PRESENCE] == PRESENT) PREFETCH(header[ADDRESS], 16);
     }
   }
   table->dense = true;
