@@ -16,12 +16,15 @@ nav:
       - graphs.md
       - tables.md
       - reinforcement.md
+      - gpu.md
       - jax.md
       - streams.md
       - ranks.md
   - Reference:
       - rules.md
+      - layouts.md
       - recipes.md
+      - own-code.md
       - operations.md
       - packing.md
       - types.md

@@ -1,6 +1,8 @@
-"""`nox -t tests` runs every test that needs no GPU. `nox -l` lists the rest."""
+"""`nox -t tests` runs every test, on simulated GPUs where there is no real one. `nox -l` lists the rest."""
 
 import shutil
+import subprocess
+import tomllib
 from pathlib import Path
 
 import nox
@@ -8,18 +10,60 @@ import nox
 nox.options.default_venv_backend = "virtualenv"
 nox.options.sessions = ["lint", "types", "numpy"]
 
+ROOT = Path(__file__).parent.resolve()
+DEPENDENCIES = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
 TORCH = "torch==2.13.0"
 TESTING = ["pytest", "pytest-xdist", "hypothesis"]
 TABLES = ["pyarrow", "polars", "pandas"]
 ARRAYS = [TORCH, "jax", "array-api-strict"]
+LIBRARY_TESTS = "--library-tests"  # leaves out what the session `numpy` has run, and no other library changes
+
+CORE = {"COLLATEKIT_NATIVE": "1"}  # then the tests fail if it was not built
+NO_CORE = {"COLLATEKIT_NATIVE": "0"}
+CORE_AND_NONE = (CORE, NO_CORE)
+KERNEL_OFF_AND_ON = (CORE | {"COLLATEKIT_KERNEL": "0"}, CORE | {"COLLATEKIT_KERNEL": "1"})
+
+# Slow tests that the sessions `numpy`, `torch` and `jax` run. The others leave out those that they cannot change.
+SCRIPTS = ["one_wrong", "test_example"]  # each is a process of its own, which no option of pytest reaches
+TRANSFORMS = ["test_transforms"]  # under a transform the core declines
+LEAKS = ["no_reference_leaks"]
+
+installed = set()  # the names of the sessions that have their packages
+built_cores = set()  # by their file's suffix, which names the Python
 
 
-def test(session, covered, *packages, paths=(), ways=("1",)):
-    """`ways` are the values of COLLATEKIT_NATIVE to run with. With 1, the tests fail if the core was not built."""
-    session.install(*TESTING, *packages, "-e", ".")
-    for native in ways:
-        arguments = ["-q", "-n", "auto", "--with", covered, *paths, *session.posargs]
-        session.run("pytest", *arguments, env={"COLLATEKIT_NATIVE": native})
+def install(session, *packages):
+    """These packages and the checkout. The core is built in place by the first session of each Python."""
+    ask = "import sysconfig; print(sysconfig.get_config_var('EXT_SUFFIX'))"
+    suffix = session.run("python", "-c", ask, silent=True, log=False)
+    checkout = DEPENDENCIES if suffix in built_cores else ["-e", "."]
+    session.install("--no-compile", *packages, *checkout)
+    # Modules are compiled when they are first imported, and must stay so for the many processes that tests start.
+    session.env.update(PYTHONPATH=str(ROOT), PYTHONDONTWRITEBYTECODE="")
+    built_cores.add(suffix)
+
+
+def test(session, covered, *packages, paths=(), ways=(CORE,)):
+    """Run pytest once for each of `ways`, which are environment variables."""
+    if session.name not in installed:
+        install(session, *TESTING, *packages)
+        installed.add(session.name)
+    for variables in ways:
+        arguments = ["-q", "-n", "auto", "--dist", "worksteal", "--with", covered, *paths, *session.posargs]
+        session.run("pytest", *arguments, env=variables)
+
+
+def without(*names):
+    """pytest's arguments to leave out the tests with these words in their names or their files' names."""
+    return ["-k", " and ".join(f"not {name}" for name in names)]
+
+
+def has_gpu(session):
+    """Whether a real GPU answers. It says which kind the session uses."""
+    found = shutil.which("nvidia-smi") and subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
+    is_real = bool(found) and found.startswith("GPU")
+    session.log(f"on a real GPU: {found.strip()}" if is_real else "no GPU answers, so the devices are simulated")
+    return is_real
 
 
 def work_in_a_copy(session):
@@ -33,62 +77,85 @@ def work_in_a_copy(session):
 @nox.session(tags=["tests"])
 def numpy(session):
     """NumPy alone, with no framework installed: with the compiled core and without."""
-    test(session, "numpy", ways=("1", "0"))
+    test(session, "numpy", ways=CORE_AND_NONE)
 
 
 @nox.session(tags=["tests"])
 def lowest(session):
     """The oldest NumPy, array-api-compat and JAX that the package declares."""
     oldest = ["numpy==2.1.0", "array-api-compat==1.12.0", "jax==0.4.35", "jaxlib==0.4.35"]
-    chosen = ["-k", "not jax_training and not jax_hosts"]  # these examples set JAX up with options that came later
-    test(session, "numpy,strict,torch,jax", *oldest, "array-api-strict", TORCH, paths=chosen)
+    test(session, "numpy,strict,jax", *oldest, "array-api-strict", TORCH, paths=without(*SCRIPTS, *LEAKS))
+    conversions = ["tests/test_fuzz.py", "tests/test_dtypes.py", "tests/any_torch/test_torch_routes.py"]
+    test(session, "torch", paths=conversions)
 
 
-@nox.session(venv_backend="micromamba", python="3.11")
+@nox.session(tags=["tests"], venv_backend="micromamba", python="3.11")
 def lowest_torch(session):
-    """The oldest torch that the package declares, from conda-forge, which has it without CUDA. It needs micromamba."""
-    session.conda_install("pytorch-cpu=2.8", "numpy=2.1", channel="conda-forge")
+    """The oldest torch that the package declares, and torchvision: conda-forge's CPU builds. It needs micromamba.
+
+    conda-forge's Python has no `os.memfd_create`, so the loaders' tests take their other way to shared memory here.
+    """
+    session.conda_install("pytorch-cpu=2.8", "torchvision=*=cpu*", "numpy=2.1", channel="conda-forge")
     # The core reads no tensors there. The other three meet faults or messages of that release's own.
     left_out = ["stay_in_the_core", "by_the_core", "opened_once", "export", "two_ranks", "exactly_what_torch_gives"]
-    test(session, "torch", paths=["-k", " and ".join(f"not {name}" for name in left_out)])
+    chosen = ["--ignore", "tests/core", *without(*left_out, "one_wrong")]
+    test(session, "torch,vision", paths=[LIBRARY_TESTS, *chosen])
 
 
 @nox.session(tags=["tests"])
 def strict(session):
     """array-api-strict, on a device that is not its default."""
-    test(session, "strict", "array-api-strict")
+    test(session, "strict", "array-api-strict", paths=[LIBRARY_TESTS])
 
 
 @nox.session(tags=["tests"])
 def torch(session):
-    """torch on the CPU, with real DataLoaders: with the compiled core and without."""
-    test(session, "torch", TORCH, ways=("1", "0"))
+    """torch on the CPU, with real DataLoaders: with the compiled core, without it, and with a default device."""
+    test(session, "torch", TORCH, paths=[LIBRARY_TESTS])
+    test(session, "torch", paths=[LIBRARY_TESTS, *without(*SCRIPTS, *TRANSFORMS, "in_workers")], ways=[NO_CORE])
+    test(session, "torch", paths=[LIBRARY_TESTS, "--default-device", *without(*SCRIPTS, *LEAKS)])
 
 
 @nox.session(tags=["tests"])
 def kernel(session):
     """The CUDA kernel without a GPU: compiled by NVRTC, and run as C++. It needs g++."""
-    test(session, "kernel", TORCH, "cuda-core[cu13]")
+    test(session, "kernel", TORCH, "cuda-core[cu13]", paths=[LIBRARY_TESTS])
 
 
 @nox.session(tags=["tests"])
+def cuda(session):
+    """CUDA tensors, with the kernel off and on. Simulated devices need g++, and a CPU build of torch."""
+    packages, options = (["cuda-core[cu13]"], []) if has_gpu(session) else ([], ["--simulated"])
+    test(session, "cuda", TORCH, "ml_dtypes", *packages, paths=[LIBRARY_TESTS, *options], ways=KERNEL_OFF_AND_ON)
+
+
+@nox.session(tags=["tests"])
+def cupy(session):
+    """CuPy, with the kernel off and on. Simulated devices need g++ and binutils."""
+    packages, options = (["cupy-cuda13x[ctk]"], []) if has_gpu(session) else ([], ["--simulated"])
+    if options:
+        session.run_install("tests/simulators/cupy_device/setup", session.virtualenv.location, external=True)
+    test(session, "cupy", "ml_dtypes", *packages, paths=[LIBRARY_TESTS, *options], ways=KERNEL_OFF_AND_ON)
+
+
+@nox.session(tags=["tests"], venv_backend="micromamba", python="3.14")
 def jax(session):
-    """JAX on the CPU, with x64 off and on."""
-    test(session, "jax", "jax")
+    """The newest JAX on the CPU, with x64 off and on. It needs micromamba, for a Python that can install it."""
+    test(session, "jax", "jax", paths=[LIBRARY_TESTS])
 
 
 @nox.session(tags=["tests"])
 def tables(session):
     """Arrow, polars and pandas tables, on every backend: with the compiled core and without."""
     covered = "numpy,torch,jax,strict,tables"
-    test(session, covered, *ARRAYS, *TABLES, paths=["tests/with_tables"], ways=("1", "0"))
+    test(session, covered, *ARRAYS, *TABLES, paths=["tests/with_tables"], ways=CORE_AND_NONE)
 
 
 @nox.session(tags=["tests"])
 def containers(session):
     """Other libraries' containers and graphs: with the compiled core and without."""
-    packages = ["attrs", "pydantic", "equinox", "flax", "tensordict", "monai", "torch_geometric"]
-    test(session, "numpy,torch,jax,types", *ARRAYS, *packages, paths=["tests/with_types"], ways=("1", "0"))
+    packages = ["attrs", "pydantic", "equinox", "flax", "tensordict", "monai", "torch_geometric", "jraph"]
+    test(session, "numpy,torch,jax,types", *ARRAYS, *packages, paths=["tests/with_types"], ways=CORE_AND_NONE)
 
 
 @nox.session(tags=["tests"])
@@ -111,20 +178,14 @@ def pipelines(session):
 def newest(session):
     """conda-forge's newest Python, with the compiled core. It needs micromamba."""
     session.run("python", "--version")
-    test(session, "numpy")
+    test(session, "numpy", paths=without("one_wrong"))
 
 
 @nox.session(tags=["tests"], venv_backend="micromamba", python="3.14")
 def free_threaded(session):
     """conda-forge's Python without the GIL. It needs micromamba."""
     session.conda_install("python-freethreading", channel="conda-forge")
-    test(session, "numpy")
-
-
-@nox.session(tags=["tests"], venv_backend="micromamba", python="3.11")
-def conda(session):
-    """Real DataLoaders on conda-forge's Python, which has no `os.memfd_create`. It needs micromamba."""
-    test(session, "torch", TORCH, paths=["tests/with_torch/test_loader.py", "tests/with_torch/test_transport.py"])
+    test(session, "numpy", paths=without("one_wrong"))
 
 
 @nox.session(tags=["tests"])
@@ -137,6 +198,10 @@ def package(session):
     shutil.copy("docs/examples/quickstart.py", folder)
     session.chdir(folder)
     sdist = next(folder.glob("*.tar.gz"))
+    for archive in sdist, next(folder.glob("*.whl")):
+        module = "tarfile" if archive is sdist else "zipfile"
+        if "simulators" in session.run("python", "-m", module, "-l", archive, silent=True):
+            session.error(f"{archive.name} holds the simulators")
     sources = [folder / "copy", sdist, next(folder.glob("*.whl")), f"git+{root.as_uri()}"]
     for source, compiler in [*[(source, {}) for source in sources], (sdist, {"CC": "/no/compiler"})]:
         session.run("pip", "uninstall", "-qy", "collatekit")

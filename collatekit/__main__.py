@@ -10,9 +10,9 @@ _BACKENDS = ("numpy", "torch", "jax", "cupy")
 
 
 def report() -> str:
-    """The backends' versions come from their metadata, so that none is imported and no GPU is touched."""
-    lines = [f"collatekit {__version__}"]
-    lines.append("compiled core: in use" if _native.core else f"compiled core: not in use, because {_native.absence}")
+    """Return the report. Versions come from metadata, so that no backend is imported and no GPU is touched."""
+    core = "in use" if _native.core else f"not in use, because {_native.absence}"
+    lines = [f"collatekit {__version__}", f"compiled core: {core}"]
     distributions = packages_distributions()
     for name in _BACKENDS:
         found = [each for each in distributions.get(name, ()) if each.lower().startswith(name)]

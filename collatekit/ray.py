@@ -36,10 +36,12 @@ class CollateFn(NumpyBatchCollateFn):  # type: ignore[misc]
 
     def __call__(self, batch: dict[str, Any]) -> Any:
         collated = self.collator.from_columns(batch)
-        device = None if is_tensor_batch_type(collated) else self._target()
-        return collated if device is None else move(collated, backend="torch", device=device)
+        if is_tensor_batch_type(collated) or (device := self._target()) is None:
+            return collated
+        return move(collated, backend="torch", device=device)
 
     def _target(self) -> Any:
+        """Return the device to move a batch to, or None to leave it where it is."""
         if self.device != "auto":
             return self.device
         if getattr(self.collator, "device", None) is not None:

@@ -14,18 +14,17 @@ from torch.utils.data._utils import collate as _theirs  # where torch's docs tel
 from ._base.dtypes import name_of
 from ._base.errors import MAX_DEPTH, TOO_DEEP, CollateError
 from ._base.options import is_iterable
-from ._collator.classify import mismatch
-from ._collator.compiled import Finish
 from ._collator.planner import Planner
-from ._collator.records import ValuesByKey, open_records, require_optional
-from ._collator.walk import Leaf, Structure, Walk
 from ._columns.column import Column
-from ._columns.destination import Destination
-from ._columns.field import Field, as_samples
+from ._columns.field import Field
 from ._columns.reading import read
-from ._rules import Rule, Stack, rule_for
-from ._rules.settings import Settings
-from ._rules.stack import StackRule
+from ._columns.sources import as_samples
+from ._layouts.rule import Rule, rule_for
+from ._layouts.settings import Settings
+from ._layouts.stack.rule import Stack, StackRule
+from ._samples.classify import mismatch, require_optional
+from ._samples.plan import Call, plan_steps
+from ._samples.walk import Leaf, Structure, ValuesByKey, Walk, open_records
 from ._tree import DICT, LIST, kind_of
 from ._workers.handover import hand_over
 
@@ -47,8 +46,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
     try:
         return hand_over(_collate, batch)
     except CollateError as error:
-        error.__class__ = _TorchCollateError
-        raise
+        raise _TorchCollateError.of(error) from error.__cause__
 
 
 class _TorchCollateError(CollateError, TypeError, RuntimeError, KeyError, IndexError):
@@ -56,13 +54,22 @@ class _TorchCollateError(CollateError, TypeError, RuntimeError, KeyError, IndexE
 
     __str__ = ValueError.__str__  # a KeyError would show its message in quotes
 
+    @classmethod
+    def of(cls, error: CollateError) -> _TorchCollateError:
+        """Return the same error, with its traceback, as this class."""
+        twin = cls(*error.args).with_traceback(error.__traceback__)
+        vars(twin).update(vars(error))
+        return twin
+
 
 def _collate(batch: Sequence[Any]) -> Any:
-    cls = tuple if isinstance(batch, tuple) else list  # torch hands a batch of strings back as it is
+    cls: type = list
+    if isinstance(batch, tuple):  # torch hands a batch of strings back as it is
+        cls, batch = tuple, tuple(batch)
     planner = _planners.get(cls)
     if planner is None or planner.registered != _theirs.default_collate_fn_map:
         planner = _planners[cls] = _Planner()
-    return planner.collate(as_samples(tuple(batch) if cls is tuple else batch))
+    return planner.run(as_samples(batch)).batch
 
 
 class _Planner(Planner):
@@ -71,11 +78,17 @@ class _Planner(Planner):
         self.registered = dict(_theirs.default_collate_fn_map)
         self._rules: dict[tuple[int, type], Rule] = {}  # of the registered functions
 
-    def start_walk(self) -> Walk:
-        return _Walk(self.settings, partial(_infer, self._rules))
+    def walk(self, call: Call) -> tuple[Walk, Structure]:
+        """Python numbers stay on the CPU, wherever the tensors lie."""
+        walk = _Walk(self.settings, partial(_infer, self._rules))
+        return walk, walk.node(call.field_at((), call.samples), None)
 
-    def finisher(self, structure: Structure, destination: Destination) -> Finish | None:
-        return None if _is_plain(structure) else lambda batch, samples: _in_own_containers(structure, batch, samples[0])
+    def steps_for(self, structure: Structure) -> list[Callable[[Any], None]]:
+        def use_own_containers(call: Call) -> None:
+            call.batch = _in_own_containers(structure, call.batch, call.samples[0])
+
+        steps = plan_steps(structure)
+        return steps if _is_plain(structure) else [*steps, use_own_containers]
 
 
 _planners: dict[type, _Planner] = {}
@@ -91,12 +104,6 @@ class _Walk(Walk):
 
     def inference(self) -> Callable[[Field], Rule | None]:
         return self.infer
-
-    def retrace(self, known: Structure, root: Field) -> bool:
-        return False  # what a field of text becomes depends on how `node` opens its container
-
-    def choose_default_output(self) -> None:
-        """Numbers stay on the CPU, wherever the tensors lie."""
 
     def node(self, field: Field, rule: None) -> Structure:
         if found := self.infer(field):
@@ -116,8 +123,9 @@ class _Walk(Walk):
 
 
 def _infer(rules: dict[tuple[int, type], Rule], field: Field) -> Rule | None:
-    first, table = field.values[0], _theirs.default_collate_fn_map
-    custom = table.get(type(first)) or next((table[cls] for cls in table if isinstance(first, cls)), None)
+    """Return the rule that does what torch would do with this field, or None if it is a container."""
+    first, functions = field.values[0], _theirs.default_collate_fn_map
+    custom = functions.get(type(first)) or next((functions[cls] for cls in functions if isinstance(first, cls)), None)
     if custom is not None and getattr(custom, "__module__", None) != _theirs.__name__:
         cls = type(field.values)
         return rules.setdefault((id(custom), cls), _registered_rule(custom, cls))
@@ -131,11 +139,6 @@ def _infer(rules: dict[tuple[int, type], Rule], field: Field) -> Rule | None:
 
 
 class _NumbersRule(StackRule):
-    def collate(self, field: Field, extent: None) -> list[Any]:
-        if float in field.types:  # which torch gives another dtype than we do
-            return self.write(self.read(field))
-        return super().collate(field, extent)
-
     def read(self, field: Field, defer: bool = False) -> Column:
         return read(field, _dtype(field))
 
@@ -160,25 +163,26 @@ def _require(field: Field, expected: Any) -> None:
 
 
 def _dtype(field: Field) -> str | None:
-    """The dtype that torch would choose. Unlike torch, `read` then refuses the values that it cannot hold."""
+    """Return the dtype that torch would choose. Unlike torch, `read` then refuses the values that it cannot hold."""
     if isinstance(field.values[0], float) and not isinstance(field.values[0], np.generic):
         return "float64"
     if len(field.types) == 1 and kind_of(type(field.values[0])) == "number":
         return None
-    python = {bool: torch.bool, int: torch.int64, float: torch.get_default_dtype()}
-    found = {value.dtype if hasattr(value, "dtype") else type(value) for value in field.values}
+    found = {getattr(value, "dtype", type(value)) for value in field.values}
     if len(found) == 1:
         return None
     try:
-        own = [
-            next(python[cls] for cls in python if issubclass(each, cls))
-            if isinstance(each, type)
-            else getattr(torch, name_of(each))
-            for each in found
-        ]
-        return name_of(reduce(torch.promote_types, own))
+        return name_of(reduce(torch.promote_types, map(_torch_dtype, found)))
     except (RuntimeError, AttributeError):  # torch has no answer, and the standard may
         return None
+
+
+def _torch_dtype(dtype: Any) -> torch.dtype:
+    """Return torch's dtype for any library's dtype, or for a type of Python numbers."""
+    if not isinstance(dtype, type):
+        return getattr(torch, name_of(dtype))
+    python = {bool: torch.bool, int: torch.int64, float: torch.get_default_dtype()}
+    return next(python[cls] for cls in python if issubclass(dtype, cls))
 
 
 def _open_mappings(field: Field) -> ValuesByKey:
@@ -191,35 +195,34 @@ def _open_mappings(field: Field) -> ValuesByKey:
 
 def _open_sequences(field: Field, first: Sequence[Any]) -> ValuesByKey:
     _require(field, (Sequence, np.ndarray, torch.Tensor))
-    for row, value in enumerate(field.values if len(field.types) > 1 else ()):
-        if not is_iterable(value):  # an array with no axis
-            raise mismatch(field, row)
-    names = getattr(first, "_fields", None)
-    alike = len(field.types) == 1 and len(set(map(len, field.values))) == 1
-    for row, value in enumerate(() if alike else field.values):
-        if len(value) != len(first):
-            fix = field.fix("Pad()", "")
-            raise field.error(row, f"{len(value)} items, but sample 0 has {len(first)}.\nTo pad them: {fix}.")
-        if names and getattr(value, "_fields", names) != names:
-            raise mismatch(field, row)
+    if len(field.types) > 1 and not all(iterable := list(map(is_iterable, field.values))):  # an array with no axis
+        raise mismatch(field, iterable.index(False))
+    if len(field.types) > 1 or len(set(map(len, field.values))) > 1:
+        names = getattr(first, "_fields", None)
+        for row, value in enumerate(field.values):
+            if len(value) != len(first):
+                fix = field.fix("Pad()", "")
+                raise field.error(row, f"{len(value)} items, but sample 0 has {len(first)}.\nTo pad them: {fix}.")
+            if names and getattr(value, "_fields", names) != names:
+                raise mismatch(field, row)
     return dict(enumerate(zip(*field.values, strict=True)))
 
 
 def _is_plain(node: Structure) -> bool:
-    """Whether torch too gives only dicts and lists."""
+    """Return whether torch too would give only dicts and lists for this structure."""
     return isinstance(node, Leaf) or (node.cls in (dict, list, tuple) and all(map(_is_plain, node.children)))
 
 
 def _in_own_containers(node: Structure, batch: Any, first: Any) -> Any:
-    """A batch of dicts and lists, in the containers that torch would make of the first sample's."""
+    """Return a batch of dicts and lists in the containers that torch would make of the first sample's."""
     if isinstance(node, Leaf):
         return batch
     for key, child in zip(node.keys, node.children, strict=True):
         if not _is_plain(child):
             batch[key] = _in_own_containers(child, batch[key], first[key])
-    if isinstance(first, tuple):
-        return type(first)(*batch) if hasattr(first, "_fields") else batch
-    if type(first) in (dict, list):
+    if isinstance(first, tuple) and hasattr(first, "_fields"):
+        return type(first)(*batch)
+    if isinstance(first, tuple) or type(first) in (dict, list):
         return batch
     try:
         if not isinstance(first, MutableMapping | MutableSequence):
@@ -236,6 +239,6 @@ def _in_own_containers(node: Structure, batch: Any, first: Any) -> Any:
 
 
 def _independent_copy(container: Any) -> Any:
-    """A shallow copy of a wrapper shares its storage, so filling it would overwrite the first sample."""
+    """Return a copy that shares only its values. Filling a wrapper's shallow copy would overwrite the first sample."""
     values = container.values() if isinstance(container, Mapping) else container
     return copy.deepcopy(container, {id(value): value for value in values})

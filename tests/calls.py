@@ -32,8 +32,9 @@ class Subclass(np.ndarray):
 def snapshot(value):
     """All that a result shows, in a form that `==` compares."""
     if hasattr(value, "dtype"):
-        host = value.float() if "bfloat16" in str(value.dtype) else value
-        host = host.resolve_conj().resolve_neg().detach() if hasattr(host, "detach") else host
+        host = value.get() if type(value).__module__ == "cupy" else value
+        if hasattr(host, "detach"):
+            host = (host.float() if "bfloat16" in str(host.dtype) else host).numpy(force=True)
         return type(value).__name__, str(value.dtype), tuple(value.shape), repr(np.asarray(host).tolist())
     if hasattr(value, "items"):
         return type(value).__name__, [(repr(key), snapshot(item)) for key, item in value.items()]
@@ -100,12 +101,12 @@ class Kind:
 class Call:
     """`make(ck)` gives a new collator or function, and `batches()` what to call it on."""
 
-    def __init__(self, seed, backends):
+    def __init__(self, seed, backends, destination=None):
         self.rng = rng = random.Random(seed)
         self.backends = backends
         self.libraries = ["python", "numpy", "numpy", "scalar", *["torch"] * 2 * ("torch" in backends)]
         self.container = dict
-        self.place = self.some(backend=backends, rows=[2, 5])
+        self.place = self.some(backend=backends, rows=[2, 5]) | (destination or {})
         rng.choice([self.collator] * 5 + [self.function, self.recipe, self.recipe, self.pack, self.drop_in])()
 
     def some(self, chance=0.25, **choices):
@@ -175,6 +176,8 @@ class Call:
         rules = self.use(fields)
         options = self.place | self.some(0.08, max_bytes=[150, 400], skip_none=[True], lists=["transpose"])
         default, by_type = rng.random() < 0.15, rng.choice([None] * 20 + [int, list, np.ndarray])
+
+        self.by_type = by_type
 
         def make(ck):
             tree = rules(ck)
@@ -247,6 +250,7 @@ class Call:
         length = self.rng.choice([3, 8])
         self.make = lambda ck: ck.Pack(length, rules(ck), **options, **self.place)
 
+    by_type = None  # the class that has a rule in types=
     call_options: dict = {}  # noqa: RUF012
 
     def wrap(self, fields):
@@ -308,3 +312,15 @@ class Call:
             warnings.simplefilter("ignore")
             get = (lambda: self.make(module)) if fresh else functools.cache(lambda: self.make(module))
             return [outcome(lambda samples=samples: get()(samples, **self.call_options)) for samples in batches]
+
+
+def warm(call, *arguments, **options):
+    """Repeat a call until its plan or view is compiled, and return the outcome that each repeat had."""
+    first, *later = [outcome(call, *arguments, **options) for _ in range(3)]
+    assert later == [first, first]
+    return first
+
+
+def until_compiled():
+    """The repeats of a call, for a loop. The last is the first that a compiled plan or view serves."""
+    return range(3)

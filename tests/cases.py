@@ -3,12 +3,14 @@
 import collections
 import dataclasses
 import itertools
-from functools import cache
+import random
+from functools import cache, partial
 
 import numpy as np
 
 import collatekit as ck
 from tests import oracle
+from tests.libraries import GPU_DTYPES
 from tests.oracle import Grid
 
 DTYPES = ["bool", "uint8", "uint16", "int8", "int32", "int64", "uint64", "float32", "float64", "complex64"]
@@ -27,6 +29,7 @@ class Drawn:
     given: dict = dataclasses.field(default_factory=dict)  # in the samples, by suffix
     returned: dict = dataclasses.field(default_factory=dict)  # by unbatch, by suffix
     follower: object = None
+    masks: dict = dataclasses.field(default_factory=dict)  # each sample's, with holes or without, by suffix
 
 
 @cache
@@ -36,9 +39,16 @@ def container(kind, names):
     return dataclasses.make_dataclass("Sample", names, frozen=True, slots=True)
 
 
+def as_role(role, masks):
+    return masks if role == "mask" else list(map(oracle.complement, masks))
+
+
 class Case:
     def __init__(self, rng, lib):
         self.rng, self.lib, self.refused = rng, lib, False
+        # Rarer layouts are drawn apart, so that a seed's case stays the same unless it gets one.
+        self.rare = random.Random(hash(rng.getstate()[1]))
+        self.dtypes = GPU_DTYPES if lib.is_gpu else DTYPES
         count = self.count = rng.randint(1, 4)
         kind = rng.choice(["dict", "dict", "dict", "tuple", "named tuple", "dataclass", "lone"])
         self.rows = count + rng.randint(0, 2) if kind == "dict" and rng.random() < 0.3 else None
@@ -94,11 +104,14 @@ class Case:
 
     def leaf(self, named):
         kinds = [self.number, self.text, self.stacked, self.padded, self.padded, self.padded, self.joined]
-        return self.rng.choice(kinds)(named)
+        kind = self.rng.choice(kinds)
+        if kind == self.padded and named and not self.rows and self.rare.random() < 0.2:
+            return self.sequence_rows()
+        return kind(named)
 
     def grid(self, shape, dtype):
         top = 1 if dtype == "bool" else 100
-        scale = 0.5 if dtype.startswith(("float", "complex")) else 1
+        scale = 0.5 if dtype.startswith(("float", "bfloat", "complex")) else 1
         return Grid.of(shape, self.lib.dtype(dtype), lambda at: self.rng.randint(0, top) * scale)
 
     def arrays(self, grids):
@@ -113,7 +126,7 @@ class Case:
                 array = self.lib(array)
             elif form == "strided" and array.ndim:
                 array = np.repeat(array[::-1], 2, axis=0)[::-2]
-            elif form == "swapped":
+            elif form == "swapped" and array.dtype.isbuiltin == 1:
                 array = array.astype(array.dtype.newbyteorder())
             elif form == "fortran":
                 array = np.array(array, order="F")
@@ -142,7 +155,7 @@ class Case:
 
     def stacked(self, named):
         shape = [self.rng.randint(0, 3) for _ in range(self.rng.randint(0, 2))]
-        dtype, axis = self.rng.choice(DTYPES), self.rng.randint(0, len(shape))
+        dtype, axis = self.rng.choice(self.dtypes), self.rng.randint(0, len(shape))
         optional, absent = self.absences(named)
         grids = [self.grid(shape, dtype) for _ in range(self.count)]
         filler = Grid.of(shape, grids[0].dtype, lambda at: 1)
@@ -158,8 +171,8 @@ class Case:
             grids.append(self.grid(sizes, dtype))
         return grids
 
-    def padded(self, named):
-        rng, lib, count = self.rng, self.lib, self.count
+    def padded(self, named, by_sequence=False):
+        rng, rare, lib, count = self.rng, self.rare, self.lib, self.count
         shape = [rng.randint(0, 3) for _ in range(rng.choice([1, 1, 2, 3]))]
         axes = tuple(sorted(rng.sample(range(len(shape)), rng.randint(1, min(2, len(shape))))))
         several = len(axes) > 1 or self.maybe(0.2)
@@ -169,8 +182,10 @@ class Case:
             "side": rng.choice(["left", "right", "center"]),
             "truncate": rng.choice([None, "left", "right"]),
         }
-        optional, absent = self.absences(named)
-        grids, fill = self.ragged(axes, shape, rng.choice(DTYPES), absent), rng.randint(0, 1)
+        if several and rare.random() < 0.4:
+            options["side"] = tuple(rare.choice(["left", "right", "center"]) for _ in axes)
+        optional, absent = self.absences(named and not by_sequence)
+        grids, fill = self.ragged(axes, shape, rng.choice(self.dtypes), absent), rng.randint(0, 1)
         mode = rng.choice(["constant"] * 6 + ["edge", "wrap", "reflect"])
         if any(not gone and not grid.shape[axis] for gone, grid in zip(absent, grids, strict=False) for axis in axes):
             self.refused |= mode != "constant"
@@ -183,24 +198,30 @@ class Case:
         masks = [Grid.of([grid.shape[axis] for axis in axes], "bool", lambda at: True) for grid in grids]
         drawn = Drawn(None, self.without(self.arrays(grids[:count]), absent), None, kept[:count])
         carried = named and self.maybe(0.25)
+        roles = ["mask"]  # of the masks that the rule may add
+        if named and rare.random() < 0.3:
+            roles = rare.choice([["padding_mask"], ["mask", "padding_mask"]])
         if carried:
             masks = [self.grid(mask.shape, "bool") for mask in masks]
-            given = [lib(np.array(mask.flat, bool).reshape(mask.shape)) for mask in masks[:count]]
-            drawn.given["mask"] = self.without(given, absent)
+            for role in rare.sample(roles, rare.randint(1, len(roles))):
+                given = [lib(np.array(it.flat, bool).reshape(it.shape)) for it in as_role(role, masks[:count])]
+                drawn.given[role] = self.without(given, absent)
         masks, kept_masks = oracle.pad(masks, False, range(len(axes)), **expected)
-        if carried:
-            drawn.returned["mask"] = [ABSENT if all(mask.flat) else mask for mask in kept_masks]
-        lengths = [oracle.vector([grid.shape[axis] for axis in axes], lib.int) for grid in kept]
-        lengths = oracle.stack(lengths) if several else oracle.vector([each.flat[0] for each in lengths], lib.int)
-        batch_first = axes != (0,) or self.maybe(0.8)
+        for role in roles if carried else ():
+            drawn.masks[role] = as_role(role, kept_masks)
+            pairs = zip(kept_masks, drawn.masks[role], strict=True)
+            drawn.returned[role] = [ABSENT if all(mask.flat) else own for mask, own in pairs]
+        index_dtype = rare.choice([None] * 6 + ["int32", "int64", "uint8", "float32"])
+        counted_in = lib.dtype(index_dtype or "int64")
+        lengths = [oracle.vector([grid.shape[axis] for axis in axes], counted_in) for grid in kept]
+        lengths = oracle.stack(lengths) if several else oracle.vector([each.flat[0] for each in lengths], counted_in)
+        batch_first = axes != (0,) or by_sequence or self.maybe(0.8)
         drawn.batch = oracle.stack(padded, 0 if batch_first else 1)
         mask = carried or self.maybe()
-        with_lengths = not mask or carried or several or self.maybe()
+        with_lengths = not mask or carried or several or self.maybe() or index_dtype is not None
         if named:
-            drawn.extras = {
-                "mask": oracle.stack(masks) if mask else ABSENT,
-                "lengths": lengths if with_lengths else ABSENT,
-            }
+            drawn.extras = {role: oracle.stack(as_role(role, masks)) if mask else ABSENT for role in roles}
+            drawn.extras["lengths"] = lengths if with_lengths else ABSENT
         else:
             drawn.batch = ck.Padded(drawn.batch, oracle.stack(masks), lengths)
         axis = tuple(each - len(shape) * (batch_first and self.maybe(0.2)) for each in axes)
@@ -208,7 +229,8 @@ class Case:
             fill,
             axis=axis if several else axis[0],
             batch_first=batch_first,
-            mask=mask,
+            **dict.fromkeys(roles, mask),
+            index_dtype=index_dtype,
             lengths=with_lengths,
             optional=optional,
             mode=mode,
@@ -225,11 +247,36 @@ class Case:
         drawn.follower = follower if self.maybe(0.3) else None
         return drawn
 
+    def sequence_rows(self):
+        """A `Pad` with flatten=True is a plain one whose samples are the sequences."""
+        optional, lacks = self.absences(True)
+        counts = [0 if gone else self.rng.randint(1, 3) for gone in lacks]
+        absent = [gone and self.maybe() for gone in lacks]  # the others have an empty list
+
+        def by_sample(draw, *arguments):
+            samples, self.count, self.total = self.count, sum(counts), sum(counts)
+            drawn = draw(*arguments)
+            self.count = self.total = samples
+            drawn.rule = dataclasses.replace(drawn.rule, nested=True, flatten=True, optional=optional)
+            drawn.values = self.without(oracle.grouped(drawn.values, counts), absent)
+            drawn.back = oracle.grouped(drawn.back, counts)
+            drawn.given = {role: self.without(oracle.grouped(it, counts), absent) for role, it in drawn.given.items()}
+            for role, masks in drawn.masks.items():
+                pairs = zip(oracle.grouped(masks, counts), oracle.grouped(drawn.returned[role], counts), strict=True)
+                drawn.returned[role] = [ABSENT if all(it is ABSENT for it in holed) else own for own, holed in pairs]
+            return drawn
+
+        drawn = by_sample(self.padded, True, True)
+        drawn.extras["counts"] = oracle.vector(counts, self.lib.dtype(drawn.rule.index_dtype or "int64"))
+        if drawn.follower:
+            drawn.follower = partial(by_sample, drawn.follower)
+        return drawn
+
     def joined(self, named):
         rng, lib = self.rng, self.lib
         shape = [rng.randint(0, 3) for _ in range(rng.randint(1, 2))]
         axis, (optional, absent) = rng.randrange(len(shape)), self.absences(named)
-        grids = self.ragged([axis], shape, rng.choice(DTYPES), absent)
+        grids = self.ragged([axis], shape, rng.choice(self.dtypes), absent)
         options = rng.choice([{}, {}, {"length": 12}, {"multiple_of": 4}, {"buckets": [4, 20]}])
         lengths = [grid.shape[axis] for grid in grids]
         size = oracle.width(sum(lengths), **options)
@@ -244,6 +291,12 @@ class Case:
             "mask": oracle.vector([at < len(owners) for at in range(size)], "bool"),
         }
         asked = [rng.choice(["offsets", "lengths"]), *rng.sample(list(extras), 2)] if named else ["offsets"]
+        if self.maybe(0.2):
+            options["index_dtype"] = dtype = rng.choice(["int32", "uint8", "float32"])
+            extras |= {role: oracle.vector(extras[role].flat, dtype) for role in ("offsets", "lengths", "sample_index")}
+            offsets = extras["offsets"]
+        if len(shape) == 2 and not axis and batch.dtype != "bool" and self.maybe():
+            options["index_column"], batch = True, oracle.with_index_column(batch, extras["sample_index"].flat)
         rule = ck.Concat(axis, fill=1, optional=optional, **options, **dict.fromkeys(asked, True))
         values, back = self.without(self.arrays(grids[: self.count]), absent), grids[: self.count]
         if not named:

@@ -1,7 +1,7 @@
 """All tests and benchmarks that need a GPU, in under ten minutes, and one table of their results.
 
-It installs nothing. It needs torch, JAX and CuPy built for CUDA, cuda-core, array-api-compat, pytest, hypothesis,
-setuptools and a C compiler.
+It installs nothing. It needs torch, JAX and CuPy built for CUDA, cuda-core, array-api-compat, ml_dtypes, pytest,
+hypothesis, setuptools and a C compiler.
 """
 
 import argparse

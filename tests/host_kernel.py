@@ -96,3 +96,17 @@ def in_place_of_a_gpu(launch=run):
             yield
         finally:
             read_through(torch.Tensor.__dlpack_c_exchange_api__)
+
+
+def simulate_cuda():
+    """Install torch's simulated devices, and launch the kernel there as C++."""
+    from collatekit._backends import torch_kernel
+    from tests.simulators import torch_device
+
+    def launch(plan, *addresses):
+        torch_device.finish_uploads()
+        torch_device.note("launch", 0, plan.name)
+        run(plan, *addresses)
+
+    torch_device.install()
+    torch_kernel._cuda_launcher = lambda device: launch

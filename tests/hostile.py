@@ -205,7 +205,15 @@ VARIANTS = {
     "Pack": [{"strategy": "sequential", "overflow": "split", "rows": None}, {"strategy": "wrap", "align": 2}],
     "Seq2Seq": [{"source": "n", "rules": {"input_ids": ck.Pad()}}],
 }
-NO_CHECKS = {"CollateError", "Padded", "Ragged", "TimeMajor", "release_memory"}  # they only hold their arguments
+NO_CHECKS = {
+    "BaseCollator",
+    "CollateWarning",
+    "CollateError",
+    "Padded",
+    "Ragged",
+    "TimeMajor",
+    "release_memory",
+}  # they only hold their arguments
 
 
 def wrong_arguments(name, function, right, then, extra=()):
@@ -218,6 +226,7 @@ def wrong_arguments(name, function, right, then, extra=()):
 
 def wrong_calls(backends):
     assert {*CALLS, *NO_CHECKS} == set(ck.__all__)
+    backends = backends[1:] or backends  # NumPy has a run of its own
     for name, (right, then) in CALLS.items():
         for variant in [{}, *VARIANTS.get(name, ())]:
             for backend in backends if "backend" in inspect.signature(getattr(ck, name)).parameters else [None]:
@@ -235,6 +244,8 @@ def wrong_calls(backends):
     yield from wrong_arguments("stream", pack.stream, {"samples": ROWS}, list)
     yield from wrong_arguments("stream", ck.CausalLM(0, pack=4, rows=1).stream, {"samples": ROWS}, list)
     yield from wrong_arguments("set_epoch", sampler.set_epoch, {}, lambda _: list(sampler))
+    yield from wrong_arguments("then", collator.then, {}, None)
+    yield from wrong_arguments("call", ck.Collator(RULES, edit=lambda sample, rng: sample), {"samples": DICTS}, None)
     yield from wrong_arguments("MixUp call", ck.MixUp(1), {"samples": IMAGES}, None)
     for make in (
         lambda: ck.TokenBatchSampler([3, 1], 4),

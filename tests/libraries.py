@@ -24,6 +24,9 @@ ROUTES = {
 }
 _MODULES = {"strict": "array_api_strict", "cuda": "torch", "jax_gpu": "jax"}
 _NARROW = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
+SMALL_FLOATS = ("bfloat16", "float8_e4m3fn", "float8_e5m2")  # NumPy has them from ml_dtypes
+GPU_DTYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+GPU_DTYPES += ["bool", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
 
 
 def library_of(route):
@@ -46,6 +49,9 @@ class Library:
             self.device = f"cuda:{self.module.cuda.device_count() - 1}"
         elif place == "cupy":
             self.device = f"cuda:{self.module.cuda.runtime.getDeviceCount() - 1}"
+        self.is_gpu = place in ("cuda", "cupy")
+        if self.is_gpu:
+            importlib.import_module("ml_dtypes")  # it gives NumPy and CuPy their bfloat16
         self.options = {"backend": self.module if place == "strict" else self.name, "device": self.device}
 
     def __repr__(self):
@@ -81,6 +87,10 @@ class Library:
                 self.module.set_default_dtype(self.module.float64 if wide else self.module.float32)
             yield
 
+    def count(self):
+        """A context that gives the `Log` of this library's simulated devices."""
+        return importlib.import_module("cudasim" if self.name == "cupy" else "tests.simulators.torch_device").count()
+
     def dtype(self, name):
         """What data of this dtype is here."""
         narrow = self.name == "jax" and not self.module.config.jax_enable_x64
@@ -96,19 +106,26 @@ class Library:
             return str(self.module.get_default_dtype()).removeprefix("torch.")
         return self.dtype("float64")
 
+    @contextlib.contextmanager
+    def on_device(self):
+        """For a test's own arithmetic: CuPy computes on the current device."""
+        is_cupy = self.name == "cupy"
+        with self.module.cuda.Device(int(self.device.removeprefix("cuda:"))) if is_cupy else contextlib.nullcontext():
+            yield
+
     def __call__(self, data, dtype=None):
         array = np.array(data, dtype)
         array = array.astype(self.dtype(array.dtype.name))
+        if self.name == "torch" and array.dtype.name in SMALL_FLOATS:
+            return self(array, "float32").to(getattr(self.module, array.dtype.name))
         if self.name == "torch":
             return self.module.from_numpy(array).to(self.device or "cpu")
         if self.name == "jax":
             return self.module.device_put(array, self.device)
         if self.name == "array_api_strict":
             return self.module.asarray(array, device=self.device)
-        if self.name == "cupy":
-            with self.module.cuda.Device(int(self.device.removeprefix("cuda:"))):
-                return self.module.asarray(array)
-        return array
+        with self.on_device():
+            return self.module.asarray(array)
 
     def each(self, *samples, dtype=None):
         return [self(sample, dtype) for sample in samples]
@@ -117,7 +134,8 @@ class Library:
         """The values, after checking that the array is of this library and on its device."""
         if self.name == "torch":
             assert isinstance(array, self.module.Tensor) and str(array.device) == (self.device or "cpu")
-            return array.detach().cpu().numpy()
+            array, name = array.detach().cpu(), str(array.dtype).removeprefix("torch.")
+            return array.float().numpy().astype(name) if name in SMALL_FLOATS else array.numpy()
         if self.name == "jax":
             assert isinstance(array, self.module.Array) and array.devices() == {self.device}
             return np.asarray(array)

@@ -86,9 +86,20 @@ def pad(grids, fill, axes, side="right", truncate=None, mode="constant", **optio
     for axis, size in widths.items():
         grids = [cut(grid, axis, size, truncate) for grid in grids]
     padded = grids
-    for axis, size in widths.items():
-        padded = [grow(grid, axis, size, fill, side, mode) for grid in padded]
+    sides = itertools.cycle([side] if isinstance(side, str) else side)  # pair features repeat their leader's one
+    for (axis, size), own_side in zip(widths.items(), sides, strict=False):
+        padded = [grow(grid, axis, size, fill, own_side, mode) for grid in padded]
     return padded, grids
+
+
+def complement(mask):
+    return Grid.of(mask.shape, "bool", lambda at: not mask.cells[at])
+
+
+def grouped(sequences, counts):
+    """Each sample's list of sequences, given all of them in order."""
+    rest = iter(sequences)
+    return [[next(rest) for _ in range(count)] for count in counts]
 
 
 def concat(grids, axis):
@@ -99,3 +110,8 @@ def concat(grids, axis):
         return grid.cells[put(at, axis, place)]
 
     return Grid.of(put(grids[0].shape, axis, len(places)), grids[0].dtype, element)
+
+
+def with_index_column(grid, owners):
+    rows, columns = grid.shape
+    return Grid.of((rows, columns + 1), grid.dtype, lambda at: grid.cells[at[0], at[1] - 1] if at[1] else owners[at[0]])

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import collatekit as ck
+from tests.calls import until_compiled
 
 X = -100
 CHAT = {"input_ids": [1, 2, 3, 4], "assistant_masks": [0, 0, 1, 1]}
@@ -26,7 +27,7 @@ CHAT = {"input_ids": [1, 2, 3, 4], "assistant_masks": [0, 0, 1, 1]}
 )
 def test_a_token_is_scored_where_all_agree(lib, form, more, labels):
     recipe = ck.CausalLM(0, **form, **lib.options)
-    for _ in range(3):
+    for _ in until_compiled():
         batch = recipe([CHAT | more])
         assert lib.plain(batch["labels"]) == [labels] and "assistant_masks" not in batch
 
@@ -34,7 +35,7 @@ def test_a_token_is_scored_where_all_agree(lib, form, more, labels):
 def test_assistant_masks_with_a_rule_or_a_fault():
     for rule in (ck.Pad(like="input_ids"), ck.Keep()):
         recipe = ck.CausalLM(0, rules={"assistant_masks": rule})
-        for _ in range(3):
+        for _ in until_compiled():
             batch = recipe([CHAT])
             assert (batch["labels"].tolist(), list(batch["assistant_masks"][0])) == ([[X, X, 3, 4]], [0, 0, 1, 1])
     assert ck.CausalLM(0, rules={"assistant_masks": ck.Drop()})([CHAT])["labels"].tolist() == [[1, 2, 3, 4]]
@@ -65,7 +66,7 @@ CUT = {"max_length": 4, "truncate": "right"}
     ],
 )
 def test_a_sample_left_with_nothing_to_score_warns(recipe, good, bad):
-    for _ in range(3):
+    for _ in until_compiled():
         recipe([good, good])
     with pytest.warns(UserWarning, match="no label to score in some of its samples") as caught:
         recipe([good, bad])
@@ -198,7 +199,7 @@ PACKED_ROW = ROW | {"segment_ids": [1, 1, 1, 0], "sample_index": [0, 0, 0, 1]}
 def test_bad_documents(lib, options, sample, message):
     plain = {"position_ids": [0, 1, 2, 3], "seq_lengths": [4], "sample_index": [0] * 4} | ROW
     recipe, good = ck.CausalLM(0, **options, **lib.options), {key: plain.get(key, [1] * 4) for key in sample}
-    for _ in range(3):
+    for _ in until_compiled():
         recipe([good, good])
     with pytest.raises(ck.CollateError, match=f"(?s)sample 1.*{message}"):
         recipe([good, sample])

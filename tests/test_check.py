@@ -14,6 +14,7 @@ def encoder(lib, heeds_mask=True, heeds_positions=True, masked_mean=True, noise=
     """One layer of attention, in the library of the batch."""
     xp = getattr(lib.module, "numpy", lib.module) if lib.name == "jax" else lib.module
 
+    @lib.on_device()
     def model(batch):
         ids = lib.host(batch.pop("input_ids"))
         real = lib.host(batch["attention_mask"]) if "attention_mask" in batch else ids > 0

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import collatekit as ck
+from tests.calls import until_compiled
 from tests.examples import python
 
 
@@ -22,10 +23,10 @@ def new_class():
 def test_a_class_with_functions_and_a_static_field(lib):
     clip, collator = new_class(), ck.Collator(default=ck.Pad(mask=True))
     samples = [{"clip": clip(lib([1] * size), 16000), "n": lib(size)} for size in (2, 1)]
-    for _ in range(3):
+    for _ in until_compiled():
         assert collator(samples)["clip"] == [each["clip"] for each in samples]
     assert ck.register(clip, vars, lambda fields: clip(**fields), static=["rate"]) is clip
-    for _ in range(3):
+    for _ in until_compiled():
         batch = collator(samples)
         assert (lib.plain(batch["clip"].wave.values), batch["clip"].rate) == ([[1, 1], [1, 0]], 16000)
     joined = collator.join(collator.split(batch, 2, trim=True))
@@ -51,7 +52,7 @@ def test_static_arrays_and_dataclasses():
     samples = [Frame(at, {"cells": np.array([1.0, np.nan])}) for at in range(3)]
     assert [collator(samples).grid["cells"].shape for _ in range(3)] == [(3, 2)] * 3
     ck.register(Frame, static=["grid"])
-    for _ in range(3):
+    for _ in until_compiled():
         assert collator(samples).grid["cells"].shape == (2,)
     assert ck.move(collator(samples), float_dtype="float32").grid["cells"].dtype == np.float64
 
@@ -94,7 +95,7 @@ def test_objects_open_when_their_rule_is_a_dict(lib):
     assert pickle.loads(pickle.dumps(by_type)) == by_type
 
     collator = ck.Collator({"x": ck.Pad(mask=True)}, rows=3)
-    for _ in range(3):
+    for _ in until_compiled():
         batch = collator([Record(vars(each)) for each in spaces])
         assert list(batch.fields) == ["x", "x_mask", "y", "row_mask"]
     assert [lib.plain(it.fields) for it in collator.unbatch(batch)] == [lib.plain(vars(it)) for it in spaces]
@@ -128,7 +129,7 @@ def test_a_registration_reaches_a_spawned_worker_or_says_how(tmp_path):
 def test_a_dict_of_rules_reads_a_list_of_mappings(lib):
     collator = ck.Collator({"objects": {"box": ck.Pad(mask=True), "id": ck.Pad(-1, like="box")}}, **lib.options)
     objects = [{"box": [1, 2], "id": 7, "name": "a"}, {"id": 8, "box": [3, 4], "name": "b"}]
-    for _ in range(3):
+    for _ in until_compiled():
         batch = collator([{"objects": objects}, {"objects": []}])
         assert lib.plain(batch["objects"]["id"]) == [[7, 8], [-1, -1]] and batch["objects"]["name"] == [["a", "b"], []]
     back = collator.unbatch(batch)

@@ -50,7 +50,7 @@ def test_suggest_says_what_it_found():
     ]
     assert ck.suggest(iter(samples)).splitlines()[3:6] == [
         "        'ids': ck.Pad(0, mask=True),  # ragged, 1 to 3; padding would be 33%; the fill 0 is a placeholder",
-        "        'y': ck.Stack(optional=True, fill=0, mask=True),"
+        "        'y': ck.Stack(optional=True, dtype='int64', shape=(), fill=0, mask=True),"
         "  # absent in 1 of 2 samples; the fill 0 is a placeholder",
         "        'box': ck.Pad(0.0, axis=(1, 2), mask=True),"
         "  # ragged, 1 to 2 by 1 to 2; padding would be 38%; the fill 0.0 is a placeholder",

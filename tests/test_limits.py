@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import collatekit as ck
+from tests.calls import until_compiled
 from tests.examples import ROOT, python
 
 
@@ -57,7 +58,7 @@ def test_a_limit_is_checked_before_anything_is_allocated(lib, name):
 
 def test_truncation_comes_before_conversion(lib):
     collator = ck.Collator(ck.Pad(dtype="int8", max_length=2, truncate="left"), **lib.options)
-    for _ in range(3):
+    for _ in until_compiled():
         for rows in ([[300, 1, 2], [3]], lib.each([300, 1, 2], [3])):
             assert lib.plain(collator(rows)) == [[1, 2], [3, 0]]
         with pytest.raises(ck.CollateError, match="sample 1: int8 cannot hold the value 300"):
@@ -94,7 +95,7 @@ class Masked:
 def test_a_named_mask_is_honoured_where_no_key_can_be_added(lib, cls, own_rule):
     collator = ck.Collator({"x": ck.Pad(mask="mask")} | own_rule, **lib.options)
     masks = [[True, False, True], [True, False, False]]
-    for _ in range(3):
+    for _ in until_compiled():
         batch = collator([cls([1, 2, 3], masks[0]), cls([4], [True])])
         assert type(batch.x) is ck.Padded and lib.plain([batch.x.mask, batch.mask]) == [masks, masks]
     assert [lib.plain([each.x, each.mask]) for each in collator.unbatch(batch)] == [

@@ -198,3 +198,48 @@ def test_no_image_is_repeated_for_each_document(rule):
 def test_text_beside_rotary_samples_needs_positions_too(lib):
     with pytest.raises(ck.CollateError, match=r"(?s)sample 1.*Give every sample its positions"):
         ck.CausalLM(0)([with_positions(lib, 4), {"input_ids": lib([1, 2])}])
+
+
+@pytest.mark.parametrize("key", ["token_type_ids", "mm_token_type_ids", "weights"])
+@pytest.mark.parametrize("options", [{}, {"side": "left", "rows": 3}, {"max_length": 4, "truncate": "left"}])
+def test_a_prompts_per_token_field_is_laid_out_with_both_rows(lib, key, options):
+    recipe = ck.Preference(0, rules={"weights": ck.Pad(like="prompt_ids")} if key == "weights" else None, **options)
+    pairs = [([1, 9, 9], [2, 3], [4]), ([9], [5], [6, 7])]
+    samples = [
+        {"prompt_ids": lib(prompt), "chosen_ids": lib(chosen), "rejected_ids": lib(rejected)}
+        | {key: lib([int(token == 9) for token in prompt])}
+        for prompt, chosen, rejected in pairs
+    ]
+    batch = recipe(samples)
+    for each in (batch, recipe.take(batch, [1], trim=True), recipe.join(recipe.split(batch, 2, trim=True))):
+        assert lib.plain(each[key]) == (lib.host(each["input_ids"]) == 9).astype(int).tolist()
+    assert lib.plain(recipe.unbatch(batch)[1][key]) == ([1, 0], [1, 0, 0])
+
+
+def test_without_a_prompt_a_pairs_token_types_come_along_as_they_are():
+    recipe = ck.Preference(0)
+    batch = recipe([{"chosen_ids": [2, 3], "rejected_ids": [4], "token_type_ids": [1, 1]}])
+    assert recipe.unbatch(batch)[0]["token_type_ids"].tolist() == [1, 1]
+
+
+def test_a_masked_lm_leaves_placeholders_alone_and_keeps_its_other_draws():
+    options = {"special_ids": [0], "probability": 0.9}
+    plain, with_media = ck.MaskedLM(0, 1, 10, **options), ck.MaskedLM(0, 1, 10, rules={"p": ck.Media(9)}, **options)
+    ids, redrawn = np.array([9, 9, *[5] * 30]), 0
+    for seed in range(100):
+        expected, found = plain([ids], seed=seed), with_media([{"input_ids": ids, "p": [[1.0]]}], seed=seed)
+        assert (found["input_ids"][0] == 9).tolist() == (ids == 9).tolist()
+        assert found["labels"][0].tolist() == [-100, -100, *expected["labels"][0, 2:]]
+        is_kept = expected["input_ids"][0, 2:] != 9
+        assert (found["input_ids"] == expected["input_ids"])[0, 2:][is_kept].all()
+        redrawn += not is_kept.all()
+    assert redrawn
+
+
+@pytest.mark.parametrize("key", ["assistant_masks", "mm_token_type_ids"])
+@pytest.mark.parametrize("form", [{}, {"flatten": True}, {"pack": 4}])
+def test_a_column_that_is_none_in_every_sample_stays_a_list(key, form):
+    recipe = ck.CausalLM(0, **form)
+    batch = recipe([{"input_ids": [1, 2], key: None}] * 2)
+    assert batch[key] == [None, None]
+    assert [(each["labels"].tolist()[1:], each[key]) for each in recipe.unbatch(batch)] == [([2], None)] * 2

@@ -91,9 +91,10 @@ OTHER_RECIPES = [
     (ck.CausalLM(9, rows=6, rules=WEIGHTS), documents),
     (ck.Preference(9, rows=6), pairs),
 ]
+BY_SAMPLE = {"n": ck.Stack(), "s": ck.Keep()}
 PACKERS = [
-    (ck.CausalLM(9, pack=7, rules=WEIGHTS), documents),
-    (ck.Pack(7, {"input_ids": ck.Pad(), "labels": ck.Pad(), "w": ck.Pad()}, rows=6), documents),
+    (ck.CausalLM(9, pack=7, rules=WEIGHTS | BY_SAMPLE), documents),
+    (ck.Pack(7, {"input_ids": ck.Pad(), "labels": ck.Pad(), "w": ck.Pad()} | BY_SAMPLE, rows=6), documents),
 ]
 
 

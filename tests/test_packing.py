@@ -14,7 +14,7 @@ import collatekit as ck
 strategies = pytest.mark.parametrize("strategy", ["best_fit", "first_fit", "sequential"])
 packers = pytest.mark.parametrize("strategy", ["best_fit", "first_fit", "sequential", "wrap"])
 segments = st.sampled_from([None, 1, 2, 3])
-RULES = {"input_ids": ck.Pad(), "weights": ck.Pad(-1.0)}
+RULES = {"input_ids": ck.Pad(), "weights": ck.Pad(-1.0), "n": ck.Stack()}
 
 
 def documents(lengths, make=list):
@@ -112,7 +112,7 @@ def test_nothing_is_lost(lib, strategy, lengths, most, rows, parts):
     tokens = []
     for part in pack.split(batch, parts):
         held = lib.plain(pack.unbatch(part))
-        assert [each["n"] for each in held] == sorted({each["n"] for each in held})
+        assert [each["n"] for each in held] == sorted(each["n"] for each in held)
         assert all(
             starts[each["n"]] <= min(each["input_ids"]) and each["input_ids"] == sorted(each["input_ids"])
             for each in held
@@ -139,8 +139,13 @@ def test_wrapped_and_aligned_rows_come_back(lib, strategy, lengths, align, rng):
         spans = [each["input_ids"] + [0] * (-len(each["input_ids"]) % step) for each in documents(lengths)]
         flat = list(itertools.chain(*spans))
         assert ids.ravel().tolist() == flat + [0] * (-len(flat) % 6)
-    shuffled = pack.take(batch, rng.sample(range(len(ids)), len(ids)))
-    assert lib.plain(pack.unbatch(shuffled)) == documents(lengths)
+    order = rng.sample(range(len(ids)), len(ids))
+    shuffled = pack.take(batch, order)
+    assert lib.plain(shuffled["input_ids"]) == ids[order].tolist()
+    found = [[] for _ in lengths]
+    for piece in sorted(lib.plain(pack.unbatch(shuffled)), key=lambda piece: piece["input_ids"]):
+        found[piece["n"]] += piece["input_ids"]
+    assert found == [each["input_ids"] for each in documents(lengths)]
 
 
 def test_the_examples_of_wrap_and_align(lib):
@@ -256,10 +261,11 @@ def test_what_belongs_to_rows_stays_with_them(lib, lengths):
         assert [lib.plain(each["n"]) for each in pack.unbatch(batch, like=like)] == list(range(len(lengths)))
 
 
-def test_groups_cannot_shuffle_a_split_sample(lib):
+def test_groups_keep_their_order_and_a_split_sample_falls_into_pieces(lib):
     pack = ck.Pack(2, overflow="split")
     (part,) = pack.split(pack(lib.each([1, 2, 3, 4, 5], [6, 7])), groups=[[3, 2, 1, 0]])
-    assert lib.plain(pack.unbatch(part)) == [{"input_ids": [1, 2, 3, 4, 5]}, {"input_ids": [6, 7]}]
+    assert lib.plain(part["input_ids"]) == [[6, 7], [5, 0], [3, 4], [1, 2]]
+    assert [each["input_ids"] for each in lib.plain(pack.unbatch(part))] == [[3, 4, 5], [1, 2], [6, 7]]
 
 
 def test_a_stream_checks_the_samples_that_it_slices():

@@ -16,9 +16,9 @@ import numpy as np
 import pytest
 
 import collatekit as ck
-from collatekit._arrays.arrangement import Arrangement
-from collatekit._collator import plan
-from tests.calls import Call, outcome
+from collatekit._collator import planner
+from collatekit._layouts.arrangement import Arrangement
+from tests.calls import Call, outcome, until_compiled
 
 
 def test_a_used_collator_gives_what_a_fresh_one_would(backends, request):
@@ -60,7 +60,7 @@ def test_and_so_do_the_array_functions(lib, monkeypatch):
         batches = [[row, row]] * 3 + [(row, draw.choice(rows)), [draw.choice(rows), row], [row, None], []]
         found = [outcome(call, samples) for samples in batches]
         with monkeypatch.context() as patch:
-            patch.setattr(Arrangement, "write_compiled", lambda *arguments: None)
+            patch.setattr(Arrangement, "write_by_core", lambda *arguments: None)
             assert found == [outcome(call, samples) for samples in batches], (call, batches)
 
 
@@ -92,8 +92,8 @@ def test_no_two_arrays_from_one_list_share_memory(options):
 
 
 def test_a_plan_is_made_once_for_a_structure(monkeypatch):
-    made, make = [], plan.Plan.__init__
-    monkeypatch.setattr(plan.Plan, "__init__", lambda *arguments: made.append(1) or make(*arguments))
+    made, make = [], planner.plan_steps
+    monkeypatch.setattr(planner, "plan_steps", lambda structure: made.append(1) or make(structure))
     collator = ck.Collator({"x": ck.Pad(mask=True)})
     for length in range(1, 50):
         collator([{"x": np.ones(length, ["int8", "float32"][length % 2]), "y": (1, "a")}] * length)
@@ -121,7 +121,7 @@ def test_a_librarys_default_dtypes_may_change(lib):
     collator, samples = ck.Collator({"x": ck.Pad(lengths=True)}, **lib.options), [{"x": [0.5]}]
     for wide in (False, True, False):
         with lib.wide_defaults(wide):
-            for _ in range(3):
+            for _ in until_compiled():
                 assert list(map(lib.dtype_of, collator(samples).values())) == [lib.float, lib.int]
 
 

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import collatekit as ck
+from tests.calls import until_compiled
 
 P, X = 50256, -100
 BOOK = [[0, 1, 2, 3, 4], [5, 6], [7, 8, 9]]
@@ -266,3 +267,10 @@ def test_time_major(lib):
     assert lib.plain(ck.unpack_time_major(packed)) == sequences
     with pytest.raises(ck.CollateError, match="sample 1: it is empty"):
         ck.pack_time_major([lib([1]), []])
+
+
+def test_ids_that_are_all_ignore_index_are_warned_of():
+    recipe = ck.CausalLM(0, ignore_index=7)
+    for _ in until_compiled():
+        with pytest.warns(ck.CollateWarning, match="no label to score"):
+            recipe([[7, 7, 7], [7, 7]])

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import collatekit as ck
+from tests.calls import until_compiled
 
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "wrap", "reflect"])
@@ -51,7 +52,7 @@ def test_a_carried_mask_does_not_tell_where_to_pad_again(options):
 
 def test_a_field_like_a_joined_one_must_have_its_lengths():
     collator = ck.Collator({"x": ck.Concat(multiple_of=4), "y": ck.Concat(like="x", fill=-1, optional=True)})
-    for _ in range(3):
+    for _ in until_compiled():
         assert collator([{"x": [1], "y": [2]}, {"x": []}])["y"].tolist() == [2, -1, -1, -1]
     for wrong, message in [({"y": [1, 2]}, "length 2, but 'x' has length 1"), ({}, "missing, but 'x' has length 1")]:
         with pytest.raises(ck.CollateError, match=rf"sample 1, field \['y'\]: .*{message}"):

@@ -1,11 +1,12 @@
 """One contract for the sampler and all streams, and then what is particular to each."""
 
+import functools
 import itertools
 import json
 import math
 import sys
 import warnings
-from collections import Counter
+from collections import Counter, deque
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import collatekit as ck
+from tests.calls import snapshot
 from tests.examples import ROOT, python
 
 BUDGET = 24
@@ -344,3 +346,179 @@ def test_a_batch_that_fails_as_a_whole_says_so_and_is_kept():
             next(stream)
         assert caught.value.sample is None
     assert len(list(ck.batch_by_budget(samples, len, 16, collate=collator, max_rows=8))) == 3
+
+
+class Wrapping:
+    """A map-style dataset that never raises IndexError. Reading a sample in `failing` raises once."""
+
+    def __init__(self, samples, failing=()):
+        self.samples, self.failing = samples, set(failing)
+
+    def __len__(self):
+        return len(self.samples)
+
+    def __getitem__(self, at):
+        if at in self.failing:
+            self.failing.remove(at)
+            raise OSError("try again")
+        return self.samples[at % len(self.samples)]
+
+
+def despite_read_errors(stream):
+    while True:
+        try:
+            yield rows_of(next(stream))
+        except OSError:
+            continue
+        except StopIteration:
+            return
+
+
+@streams
+@pytest.mark.parametrize("stop", [0, 50])
+def test_a_map_style_dataset_is_read_to_its_length_and_again_after_an_error(kind, stop):
+    samples = documents(LENGTHS * 2)
+    expected = list(map(rows_of, kind.make(samples)))
+    stream = kind.make(Wrapping(samples, [3, 64]))
+    seen = list(itertools.islice(despite_read_errors(stream), stop))
+    stream = resumed(kind, Wrapping(samples, [400, 448, 519]), stream) if stop else stream
+    assert seen + list(itertools.islice(despite_read_errors(stream), len(expected))) == expected
+
+
+def test_a_collator_reads_a_map_style_dataset_to_its_length():
+    assert ck.collate(Wrapping([1, 2])).tolist() == [1, 2]
+
+
+def test_a_source_that_ends_early_says_so():
+    class Short(Wrapping):
+        def __getitem__(self, at):
+            return self.samples[:1][at]
+
+    def failing():
+        yield 1
+        raise OSError
+
+    with pytest.warns(ck.CollateWarning, match="length is 2, but it raised IndexError"):
+        assert list(ck.batch_by_budget(Short([1, 2]), int, 9)) == [[1]]
+    stream = ck.batch_by_budget(failing(), int, 9)
+    with pytest.raises(OSError):
+        next(stream)
+    with pytest.warns(ck.CollateWarning, match="ended when it raised"):
+        assert list(stream) == [[1]]
+
+
+def test_a_stream_whose_state_failed_to_load_refuses_to_go_on():
+    kind, samples = STREAMS[0], documents(LENGTHS)
+    stream, new = kind.make(samples), kind.make(Wrapping(samples, [5]))
+    list(itertools.islice(stream, 9))
+    with pytest.raises(OSError):
+        new.load_state_dict(stream.state_dict())
+    with pytest.raises(ck.CollateError, match="into a new stream"):
+        next(new)
+
+
+def masked():
+    return ck.MaskedLM(0, 1, 300, special_ids=[], probability=0.9, seed=1)
+
+
+RANDOM = {
+    "recipe": masked,
+    "partial": lambda: functools.partial(masked()),
+    "rule": lambda: ck.Collator({"input_ids": masked()}),
+}
+
+
+@pytest.mark.parametrize("name", RANDOM)
+def test_a_seeded_recipe_resumes_with_the_draws_of_the_unbroken_run(name):
+    def make():
+        return ck.batch_by_budget(documents(LENGTHS), lambda each: size(each) + 1, 99, collate=RANDOM[name]())
+
+    expected, stream = list(map(snapshot, make())), make()
+    list(itertools.islice(stream, 4))
+    new = make()
+    new.load_state_dict(json.loads(json.dumps(stream.state_dict())))
+    assert list(map(snapshot, new)) == expected[4:]
+    with pytest.warns(ck.CollateWarning, match="draws of 1 seeded recipes"):
+        ck.batch_by_budget(documents(LENGTHS), lambda each: size(each) + 1, 99).load_state_dict(stream.state_dict())
+
+
+class WithEpoch(list):
+    epoch = 0
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+
+def format_3_stream():
+    source = WithEpoch(documents(LENGTHS[:40]))
+    source.set_epoch(2)
+    return ck.batch_by_budget(source, size, 60, collate=masked())
+
+
+def test_a_stream_state_of_format_3_resumes():
+    saved, stream = json.loads((ROOT / "tests" / "fixtures" / "format3.json").read_text()), format_3_stream()
+    stream.load_state_dict(saved["state"])
+    assert saved["state"]["format"] == 3
+    assert list(map(rows_of, stream)) == saved["rest"]
+
+
+@streams
+def test_a_source_in_another_epoch_warns(kind):
+    source = WithEpoch(documents(LENGTHS))
+    source.set_epoch(1)
+    stream = kind.make(source)
+    next(stream)
+    assert rows_of(next(resumed(kind, source, stream))) == rows_of(next(stream))
+    with pytest.warns(ck.CollateWarning, match=r"set_epoch\(1\)"):
+        resumed(kind, WithEpoch(source), stream)
+
+
+def test_only_the_newest_iterator_follows_set_epoch_and_only_before_its_first_batch():
+    def epoch(number):
+        other = ck.TokenBatchSampler(LENGTHS, BUDGET)
+        other.set_epoch(number)
+        return list(other)
+
+    sampler = ck.TokenBatchSampler(LENGTHS, BUDGET)
+    older, newest = iter(sampler), iter(sampler)
+    sampler.set_epoch(1)
+    first = next(newest)
+    assert sampler.state_dict()["epoch"] == 1
+    sampler.set_epoch(2)
+    assert [first, *newest] == epoch(1)
+    assert list(older) == epoch(0)
+    assert list(sampler) == epoch(2)
+
+
+@pytest.mark.filterwarnings("ignore:this batch has no label")
+@pytest.mark.parametrize(
+    "edits",
+    [{}, {"eos_id": 999}, {"eos_id": 999, "shift": True}, {"shift": True, "align": 2}]
+    + [{"max_length": 41, "truncate": end} for end in ("left", "right")],
+    ids=str,
+)
+@pytest.mark.parametrize("scoring", ["prompt_length", "completion_mask", "labels", "attention_mask"])
+def test_a_long_document_is_streamed_as_it_is_collated(edits, scoring):
+    def sample(length):
+        flags = [int(at > 9) for at in range(length)]
+        values = {"prompt_length": length // 2, "labels": list(range(length, 0, -1))}
+        return {"input_ids": deque(range(1, length + 1)), "w": np.arange(length), scoring: values.get(scoring, flags)}
+
+    samples = [sample(length) for length in (60, 13, 47, 40)]
+    options = {"pack": 4, "strategy": "wrap", "rules": {"w": ck.Pad(-1, like="input_ids")}, **edits}
+    batches, whole = list(ck.CausalLM(0, rows=1, **options).stream(samples)), ck.CausalLM(0, **options)(samples)
+    for key in ("input_ids", "labels", "position_ids", "w"):
+        assert [batch[key][0].tolist() for batch in batches] == whole[key].tolist()
+
+
+def test_a_long_document_is_not_read_whole_for_each_batch():
+    class Tokens(list):
+        whole_reads = 0
+
+        def __iter__(self):
+            self.whole_reads += 1
+            return super().__iter__()
+
+    tokens = Tokens(range(1, 1000))
+    assert len(list(ck.CausalLM(0, pack=8, rows=1, strategy="wrap", eos_id=0).stream([{"input_ids": tokens}]))) == 125
+    assert 0 < tokens.whole_reads < 10

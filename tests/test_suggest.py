@@ -2,13 +2,14 @@
 
 import dataclasses
 import enum
+import itertools
 import pathlib
 
 import numpy as np
 import pytest
 
 import collatekit as ck
-from tests.calls import Call
+from tests.calls import Call, outcome
 
 
 def suggested(samples):
@@ -85,3 +86,48 @@ def test_graphs_are_joined():
     assert batch["edge_index"].tolist() == [[0, 1, 1, 4], [1, 0, 1, 2]] and batch["edge_attr"].shape == (4, 4)
     assert batch["x_sample_index"].tolist() == [0, 0, 1, 1, 1]
     np.testing.assert_equal(collator.unbatch(batch), graphs)
+
+
+def test_a_draft_takes_any_subset_of_its_samples(request):
+    for seed in range(request.config.getoption("cases")):
+        for samples in Call(seed, ["numpy"]).batches()[2:]:
+            kept = [sample for sample in samples if sample is not None]
+            collator = suggested(samples) if kept else None
+            for start, stop in itertools.combinations(range(len(kept) + 1), 2):
+                assert outcome(collator, kept[start:stop])[0] != "CollateError", (seed, ck.suggest(samples))
+
+
+def test_a_column_that_a_batch_may_lack_has_its_dtype_and_shape():
+    samples = [{"age": age} for age in (np.int32(30), None, None)]
+    batch = suggested(samples)(samples[1:])
+    assert (batch["age"].dtype, batch["age_mask"].tolist()) == ("int32", [False, False])
+
+
+@pytest.mark.parametrize(
+    ("key", "rows", "padded", "code"),
+    [
+        ("labels", [[-100, 2, 3], [4]], [4, -100, -100], "ck.Pad(-100, like='input_ids')"),
+        ("labels", [[1, 2, 3], [4]], [4, -100, -100], "ck.CausalLM"),
+        ("labels", [np.array([1, 2], "uint16"), np.array([4], "uint16")], [4, -100], "ck.Seq2Seq"),
+        ("tags", [[-100, 2, 3], [4]], [4, -100, -100], "ck.Pad(-100, like='input_ids')"),
+        ("action_is_pad", [[False, True], [False]], [False, True], "ck.Pad(True"),
+    ],
+)
+def test_a_draft_does_not_train_on_padding(key, rows, padded, code):
+    samples = [{"input_ids": ids, key: row} for ids, row in zip([[1, 2, 3], [4]], rows, strict=True)]
+    assert code in ck.suggest(samples)
+    assert suggested(samples)(samples)[key][1].tolist() == padded
+
+
+class Foreign:
+    def __init__(self, *values):
+        self.values = values
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array(self.values, dtype)
+
+
+@pytest.mark.parametrize(("second", "expected"), [(Foreign(3), [3, 0]), (Foreign(3, 4), [3, 4])])
+def test_an_object_that_numpy_reads_gets_a_rule(second, expected):
+    samples = [{"x": Foreign(1, 2)}, {"x": second}]
+    assert suggested(samples)(samples)["x"].tolist() == [[1, 2], expected]

@@ -133,10 +133,10 @@ LAYERS = [
     "_tree",
     "_tables",
     "_columns",
-    "_arrays",
-    "_views",
-    "_rules",
+    "_layouts",
+    "_samples",
     "_batches",
+    "_fast",
     "_collator",
     "_planning",
     "_recipes",
@@ -147,7 +147,7 @@ LAYERS = [
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_one_way(layer):
     package = ROOT / "collatekit"
-    for path in [*package.glob(f"{layer}/*.py"), *package.glob(f"{layer}.py")]:
+    for path in [*package.glob(f"{layer}/**/*.py"), *package.glob(f"{layer}.py")]:
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.level == len(path.relative_to(package).parts):
                 assert LAYERS.index((node.module or node.names[0].name).partition(".")[0]) < LAYERS.index(layer), path

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Self
 
 import array_api_compat.cupy
@@ -12,32 +12,36 @@ import cupyx
 import numpy as np
 
 from .._base.errors import CollateError
+from .._base.offsets import Shape
 from . import forks, kernel
+from .device import DeviceBackend
 from .layout import Layout
 from .numpy import HOST
 from .standard import Array, Backend, Written
 
+_INITIALIZATION_ERROR = 3  # cudaErrorInitializationError
 
-class CuPy(Backend):
+
+class CuPy(DeviceBackend):
     accelerator = True
 
     def at(self, device: Any) -> Self:
-        forks.refuse_if_inherited("CUDA")
+        count = _count_devices()
         if isinstance(device, str):
             kind, _, number = device.partition(":")
             if kind != "cuda" or (number and not number.isdigit()):
                 raise CollateError(f"CuPy has no device {device!r}.\nUse 'cuda' or one such as 'cuda:1'.")
-            device = int(number) if number else cupy.cuda.Device().id
-        if not 0 <= int(device) < (count := cupy.cuda.runtime.getDeviceCount()):
+            device = number or cupy.cuda.Device().id
+        if not 0 <= int(device) < count:
             raise CollateError(f"CuPy has no device 'cuda:{int(device)}'.\nThe last one is 'cuda:{count - 1}'.")
         return super().at(f"cuda:{int(device)}")
 
-    def locate(self, arrays: Sequence[Array]) -> Backend | None:
-        numbers = {array.device.id for array in arrays}
-        return self.at(numbers.pop()) if len(numbers) == 1 else None
-
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         return cupy.cuda.Device(int(self.device.partition(":")[2]))
+
+    def state(self) -> Hashable:
+        forks.refuse_if_inherited("CUDA")
+        return cupy.cuda.runtime.getDevice()  # which is the one that "cuda" means
 
     def default_dtype(self, kind: str) -> str:
         return HOST.default_dtype(kind)
@@ -58,20 +62,31 @@ class CuPy(Backend):
             return cupy.arange(stop)
 
     def from_host(self, array: np.ndarray[Any, Any], batch_axis: int | None = None) -> Array:
-        return self.move(array)  # CuPy stages it in pinned memory, and does not wait
+        # CuPy stages pageable memory, and does not wait. Memory that the caller pinned it would read after we return.
+        is_pinned = cupy.cuda.pinned_memory.is_memory_pinned(np.asarray(array).ctypes.data)
+        with self.scope():
+            return cupy.asarray(array, blocking=is_pinned)
+
+    def allocate(self, shape: Shape, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+        with self.scope():
+            return cupyx.empty_pinned(shape, dtype)
+
+    def receiver(self, dtype: str, batch_axis: int | None) -> Callable[[Any], Array]:
+        return self._upload_written
+
+    def _upload_written(self, array: np.ndarray[Any, Any]) -> Array:
+        """Upload an array that we allocated. CuPy holds pinned memory back until the transfer from it has ended."""
+        with self.scope():
+            return cupy.asarray(array)
 
     def to_host(self, array: Array) -> np.ndarray[Any, Any]:
         with self.scope():
             return array.get()
 
     def move(self, array: Array, batch_axis: int | None = None) -> Array:
-        if isinstance(array, cupy.ndarray) and f"cuda:{array.device.id}" != self.device:
-            return self._from_other_gpu(array)
-        with self.scope():
-            return cupy.asarray(array)
-
-    def _from_other_gpu(self, array: Array) -> Array:
-        """CuPy copies on the target's stream, and leaves it to us to order that with the source's."""
+        if f"cuda:{array.device.id}" == self.device:
+            return array
+        # CuPy copies on the target's stream, and leaves it to us to order that with the source's.
         with array.device:
             array = cupy.asarray(array, order="C")  # it copies nothing strided between GPUs
             written = cupy.cuda.get_current_stream().record()
@@ -87,33 +102,61 @@ class CuPy(Backend):
     def upload(self, parts: Sequence[Array], source: Backend, dtype: str) -> Array:
         if source is not HOST:
             return super().upload(parts, source, dtype)
-        # CuPy copies straight from memory that is pinned already, and holds it until the transfer has ended.
-        with self.scope():
-            staging = cupyx.empty_pinned(sum([part.size for part in parts]), dtype)
-        return self.move(HOST.write_flat(parts, staging))
+        staging = self.allocate((sum([part.size for part in parts]),), np.dtype(dtype))
+        return self._upload_written(np.concatenate(parts, axis=None, out=staging))
+
+    def where(self, condition: Array, chosen: Array, other: Array) -> Array:
+        return self.astype(super().where(condition, chosen, other), chosen.dtype)  # CuPy promotes bfloat16
 
     def stack(self, parts: Sequence[Array]) -> Array:
         return self.flatten(parts).reshape(len(parts), *parts[0].shape)  # cupy.stack loops in Python
 
-    def pad_at_once(self, parts: Sequence[Array], layout: Layout, flat: bool, masked: bool) -> Written | None:
-        functions = _functions(self.device) if kernel.ENABLED and self.tuned else None
+    def can_write_in_place(self, parts: Sequence[Array]) -> bool:
+        return self.tuned
+
+    def empty_like(self, array: Array, shape: Shape) -> Array:
+        return cupy.empty(shape, array.dtype)
+
+    def sliding_windows(self, array: Array, axis: int, width: int) -> Array:
+        shape = (array.shape[axis] - width + 1, *array.shape[:axis], width, *array.shape[axis + 1 :])
+        return cupy.lib.stride_tricks.as_strided(array, shape, (array.strides[axis], *array.strides))
+
+    def split(self, array: Array, sizes: list[int], axis: int) -> Sequence[Array]:
+        return cupy.split(array, np.cumsum(sizes[:-1]).tolist(), axis)
+
+    def write_fill(self, array: Array, layout: Layout, where: Array = None) -> None:
+        bits = f"i{array.itemsize}" if array.itemsize <= 8 else array.dtype  # they keep bfloat16 and a NaN as they are
+        cupy.copyto(array.view(bits), layout.fill.view(bits)[()], where=where)
+
+    def pad_by_kernel(self, parts: Sequence[Array], layout: Layout, flat: bool, masked: bool) -> Written | None:
+        functions = _functions(self.device)
         if functions is None:
             return None
-        first = parts[0]
-        starts = kernel.addresses_in(first.data.ptr, layout, first.itemsize) if flat else [p.data.ptr for p in parts]
         strides = [] if all([part.flags.c_contiguous for part in parts]) else [part.strides for part in parts]
-        plan = kernel.plan(layout, layout.fill.tobytes(), starts, strides, masked)
+        plan = kernel.plan(layout, layout.fill.tobytes(), [part.data.ptr for part in parts], strides, masked, flat)
         if plan is None:
             return None
         with self.scope():
-            table, values = cupy.asarray(plan.table), cupy.empty(layout.block, first.dtype)
+            table, values = cupy.asarray(plan.table), cupy.empty(layout.block, parts[0].dtype)
             mask = cupy.empty(plan.mask, bool) if plan.mask else None
             functions[plan.name]((plan.blocks,), (kernel.THREADS,), (table, values, mask))
         return Written(values, mask, table[plan.lengths])
 
 
+def _count_devices() -> int:
+    forks.refuse_if_inherited("CUDA")
+    try:
+        return cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        # Nothing tells before a fork whether CuPy has started CUDA, but the child finds out here.
+        if error.status == _INITIALIZATION_ERROR:
+            raise forks.inherited("CUDA") from error
+        raise CollateError(f"CuPy finds no GPU ({error}).\nUse backend='numpy'.") from error
+
+
 @kernel.loaded_once
 def _functions(device: str) -> dict[str, Any]:
+    """Compile the padding kernel for a device, and return its entry points by name."""
     with CUPY.at(device).scope():
         module = cupy.RawModule(code=kernel.source(), options=(f"-std={kernel.STANDARD}",))
         return {f"pad{word}": module.get_function(f"pad{word}") for word in kernel.WORDS}

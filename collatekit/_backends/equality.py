@@ -11,7 +11,7 @@ from .registry import is_array_type, library_of
 
 
 def are_same(one: Any, other: Any) -> bool:
-    """NaN is NaN, but 1 is neither True nor 1.0."""
+    """Compare two values deeply. NaN equals NaN, but 1 equals neither True nor 1.0."""
     if one is other:
         return True
     if type(one) is not type(other):

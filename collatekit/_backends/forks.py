@@ -23,11 +23,15 @@ def _note_running() -> None:
 
 def refuse_if_inherited(runtime: str) -> None:
     if runtime in _inherited:
-        raise CollateError(
-            f"{runtime} was running when this process was forked, and cannot be used in it.\n"
-            "Collate on the host in workers (backend='numpy', or torch on the CPU) and move the batch in the "
-            "main process, or give the loader multiprocessing_context='spawn'."
-        )
+        raise inherited(runtime)
+
+
+def inherited(runtime: str) -> CollateError:
+    return CollateError(
+        f"{runtime} was running when this process was forked, and cannot be used in it.\n"
+        "Collate on the host in workers (backend='numpy', or torch on the CPU) and move the batch in the "
+        "main process, or give the loader multiprocessing_context='spawn'."
+    )
 
 
 if sys.platform != "win32":

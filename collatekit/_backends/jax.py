@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
+from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
 from .._base import dtypes
 from .._base.errors import CollateError
@@ -16,11 +17,9 @@ from . import forks
 from .numpy import HOST
 from .standard import Array, Backend
 
-_WIDEST = {"i": "int64", "f": "float64", "c": "complex128"}
-
 
 class Uncommitted(NamedTuple):
-    """The place of arrays that lie on a device but may still follow others to theirs."""
+    """The device of uncommitted arrays, which lie there but may still follow other arrays to theirs."""
 
     device: Any
 
@@ -29,8 +28,9 @@ class Uncommitted(NamedTuple):
 
 
 class Jax(Backend):
-    """`device` is None (JAX's default, and tracers), a device, `Uncommitted` or a sharding.
+    """JAX on one device or sharding.
 
+    `device` is None (JAX's default, and tracers), a device, `Uncommitted` or a sharding.
     A sharding is a `NamedSharding`, or that of one device in another memory than its default.
     """
 
@@ -50,7 +50,7 @@ class Jax(Backend):
                     "Collate to NumPy, then call jax.make_array_from_process_local_data."
                 )
             if len(device.device_set) == 1:
-                device = device if isinstance(device, NamedSharding) else _on_one_device(device)
+                device = _on_one_device(device)
             elif not isinstance(device, NamedSharding) or any(tuple(device.spec)[1:]):
                 raise CollateError(f"expected a NamedSharding of the batch axis alone, but found {device}.")
         elif not isinstance(device, jax.Device | Uncommitted):
@@ -69,8 +69,9 @@ class Jax(Backend):
             return self.at(Uncommitted(*sharding.device_set))
         if len({each.memory_kind for each in shardings}) > 1:
             sharding = sharding.with_memory_kind(next(iter(sharding.device_set)).default_memory().kind)
-        # A sample's own axes say nothing of how to shard a batch.
-        return self.at(_with_spec(sharding) if isinstance(sharding, NamedSharding) else sharding)
+        if isinstance(sharding, NamedSharding):  # a sample's own axes say nothing of how to shard a batch
+            sharding = _with_spec(sharding)
+        return self.at(sharding)
 
     def refusal(self, arrays: Sequence[Array]) -> str | None:
         if any(jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) for dtype in {array.dtype for array in arrays}):
@@ -90,7 +91,7 @@ class Jax(Backend):
         return jax.config.jax_enable_x64
 
     def default_dtype(self, kind: str) -> str:
-        return self.resolve_dtype(_WIDEST[kind])
+        return self.resolve_dtype(HOST.default_dtype(kind))
 
     def resolve_dtype(self, name: str) -> str:
         if dtypes.info(name).kind in "Mm" or not hasattr(jnp, name):
@@ -102,6 +103,11 @@ class Jax(Backend):
 
     def from_host(self, array: np.ndarray[Any, Any], batch_axis: int | None = None) -> Array:
         return self.move(array, batch_axis)
+
+    def receiver_of_all(self) -> Callable[[list[Any]], list[Array]] | None:
+        if isinstance(self.device, Uncommitted | NamedSharding):  # `move` has more to do for these
+            return None
+        return partial(jax.device_put, device=self.device)
 
     def can_read(self, array: Array) -> bool:
         return not _traced([array])
@@ -119,9 +125,10 @@ class Jax(Backend):
         if isinstance(place, Uncommitted):
             with jax.default_device(place.device):
                 return jax.device_put(array)
-        if isinstance(place, NamedSharding):
-            over = tuple(place.spec)[:1] if batch_axis is not None else ()
-            place = _with_spec(place, *[None] * (batch_axis or 0), *over)
+        if isinstance(place, NamedSharding) and batch_axis is None:
+            place = _with_spec(place)
+        elif isinstance(place, NamedSharding):
+            place = _with_spec(place, *[None] * (batch_axis or 0), *tuple(place.spec)[:1])
             try:
                 place.shard_shape(array.shape)
             except ValueError as error:
@@ -132,10 +139,11 @@ class Jax(Backend):
         return jax.device_put(array, place)
 
     def adopt(self, array: Array, source: Backend, dtype: str, batch_axis: int | None = None) -> Array:
-        if source.name == self.name:
-            sharded = isinstance(self.device, NamedSharding)
-            return array if source is self and not sharded else self.move(array, batch_axis)
-        return self.move(source.to_host(array), batch_axis)  # NumPy has all of JAX's dtypes
+        if source is self and not isinstance(self.device, NamedSharding):
+            return array
+        if source.name != self.name:
+            array = source.to_host(array)  # NumPy has all of JAX's dtypes
+        return self.move(array, batch_axis)
 
 
 def _with_spec(sharding: NamedSharding, *spec: Any) -> NamedSharding:
@@ -143,14 +151,15 @@ def _with_spec(sharding: NamedSharding, *spec: Any) -> NamedSharding:
 
 
 def _on_one_device(sharding: Sharding) -> Any:
+    """Return the sharding's only device, or the sharding itself if it names a mesh or a memory too."""
     (device,) = sharding.device_set
-    if sharding.memory_kind in (None, device.default_memory().kind):
-        return device
-    return SingleDeviceSharding(device, memory_kind=sharding.memory_kind)
+    if isinstance(sharding, NamedSharding) or sharding.memory_kind not in (None, device.default_memory().kind):
+        return sharding
+    return device
 
 
 def _fetch(arrays: Sequence[Array]) -> list[np.ndarray[Any, Any]]:
-    """The values of arrays that lie on the same devices. Those on one CPU device are viewed, and others copied."""
+    """Return NumPy arrays for arrays on the same devices: views from one CPU device, and otherwise copies."""
     devices = arrays[0].sharding.device_set
     if len(devices) == 1 and next(iter(devices)).platform == "cpu":
         return [np.asarray(array) for array in arrays]

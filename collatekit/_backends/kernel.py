@@ -1,4 +1,4 @@
-"""What torch and CuPy share of the padding kernel. It is off by default, since it has not yet run on a GPU."""
+"""The padding kernel's launch plan, for torch and CuPy. The kernel is off by default: it has not yet run on a GPU."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ T = TypeVar("T")
 
 
 class Launch(NamedTuple):
+    """One launch of the kernel: its entry point, its grid, and the table of samples that it reads."""
+
     name: str
     blocks: int
     table: Ints
@@ -39,7 +41,7 @@ def source() -> str:
 
 
 def loaded_once(load: Callable[[Any], T]) -> Callable[[Any], T | None]:
-    """A decorator for what compiles the kernel for a device. If that fails, it warns once and gives None."""
+    """Cache a function that compiles the kernel for a device. If it fails, warn once and return None."""
 
     @cache
     def attempt(device: Any) -> T | None:
@@ -58,28 +60,38 @@ def loaded_once(load: Callable[[Any], T]) -> Callable[[Any], T | None]:
 
 
 def launch_of(planned: tuple[int, int, Ints], block: Shape, axes: Shape, masked: bool) -> Launch:
-    """`planned` is from the core, for a block of this shape whose samples are padded on these axes."""
+    """Return the launch that the core planned, for a block of this shape whose samples are padded on these axes."""
     word, threads, table = planned
     mask = (block[0], *[block[axis + 1] for axis in axes]) if masked and axes else None
     return Launch(f"pad{word}", -(-threads // THREADS), table, mask, slice(_HEAD, _HEAD + block[0] * len(axes)))
 
 
-def addresses_in(start: int, layout: Layout, itemsize: int) -> Ints:
-    """Where each sample lies in a flat array that starts at this address."""
+def _addresses_in(start: int, layout: Layout, itemsize: int) -> Ints:
+    """Return the address of each sample in a flat array that starts at this address."""
     unpadded = math.prod([size for axis, size in enumerate(layout.shape) if axis not in layout.axes])
     sizes = layout.lengths.prod(axis=1).take(layout.rows)
     return start + offsets_of(sizes)[:-1] * (unpadded * itemsize)
 
 
 def plan(
-    layout: Layout, fill: bytes, addresses: Sequence[int] | Ints, strides: Sequence[Shape], masked: bool
+    layout: Layout,
+    fill: bytes,
+    addresses: Sequence[int] | Ints,
+    strides: Sequence[Shape],
+    masked: bool,
+    flat: bool = False,
 ) -> Launch | None:
-    """For samples that the core has not read. `strides` are each one's in bytes, or empty if all are contiguous."""
+    """Plan a launch for samples that the core has not read, or return None if the kernel does not support them.
+
+    `strides` are each sample's in bytes, or empty if all are contiguous. If `flat`, the one address is that of all
+    samples, joined.
+    """
     if _native.core is None:
         return None
-    ndim, count = len(layout.shape), len(layout.lengths)
-    rows = slice(None) if len(addresses) == count else list(layout.rows)
-    headers = np.zeros((count, 2 + 2 * ndim), np.int64)
+    if flat:
+        addresses = _addresses_in(addresses[0], layout, len(fill))
+    ndim, rows = len(layout.shape), list(layout.rows)
+    headers = np.zeros((len(layout.lengths), 2 + 2 * ndim), np.int64)
     headers[rows, 0], headers[rows, 1] = _PRESENT, addresses
     for column, axis in enumerate(layout.axes):
         headers[:, 2 + axis] = layout.lengths[:, column]

@@ -19,7 +19,7 @@ IDLE_CAP = 1 << 30
 ALIGNMENT = 64  # JAX takes memory with this alignment without a copy
 _MOST_SHELVES = 64
 
-# Where large arrays are built instead, if it gives the memory.
+# A loader's worker sets this to a function that allocates shared memory, or returns None if it has none.
 allocator: ContextVar[Callable[[int], Buffer | None] | None] = ContextVar("allocator", default=None)
 
 
@@ -64,7 +64,7 @@ def _lease(nbytes: int) -> _Lease:
 
 
 def _find_shelf(nbytes: int) -> tuple[int, deque[_Ticket]]:
-    """The size of a new buffer, and where it will return to."""
+    """Return the size for a new buffer, and the shelf that it will return to."""
     for key, (size, shelf) in _shelves.copy().items():
         if shelf and nbytes // 2 <= size < nbytes:  # outgrown: it goes before its successor comes
             _shelves.pop(key, None)
@@ -86,13 +86,14 @@ def _find_shelf(nbytes: int) -> tuple[int, deque[_Ticket]]:
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
-    """An array to be overwritten whole."""
+    """Return an uninitialized array, in reused memory if it is large."""
     nbytes = math.prod(shape) * dtype.itemsize
     if nbytes < REUSED:
         return np.empty(shape, dtype)
-    allocate = allocator.get() if nbytes >= LARGE else None
-    buffer = allocate(nbytes) if allocate else None
-    return np.ndarray(shape, dtype, np.asarray(_lease(nbytes)) if buffer is None else buffer)
+    allocate = allocator.get()
+    if allocate and nbytes >= LARGE and (buffer := allocate(nbytes)) is not None:
+        return np.ndarray(shape, dtype, buffer)
+    return np.ndarray(shape, dtype, np.asarray(_lease(nbytes)))
 
 
 def release_memory() -> int:

@@ -18,6 +18,9 @@ def _metadata(tensor: Array) -> Any:
 
 
 def without_differing_metadata(tensors: Sequence[Array]) -> Sequence[Array]:
+    """Return the tensors as they are if their metadata agrees. Otherwise warn, and return them without it."""
+    if not any(hasattr(cls, "applied_operations") for cls in set(map(type, tensors))):
+        return tensors
     found = list(map(_metadata, tensors))
     if all(are_same(found[0], each) for each in found):
         return tensors

@@ -1,4 +1,4 @@
-"""From a type or a name to its backend, without importing a framework that nobody brought."""
+"""Find the backend of a type or a name, without importing a framework that the program has not imported."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import importlib
 import sys
 from collections.abc import Callable
 from functools import cache, lru_cache
+from operator import attrgetter
 from types import ModuleType
 from typing import Any, Literal, TypeVar
 
@@ -19,7 +20,8 @@ from .standard import Array, Backend
 
 BackendName = Literal["numpy", "torch", "jax", "cupy"] | str | ModuleType  # or another array API namespace
 _TUNED = ("numpy", "torch", "jax", "cupy")
-_ARRAY_TYPES = {"torch": ["Tensor"], "jax": ["Array", "core.Tracer"], "cupy": ["ndarray"]}
+_ARRAY_TYPES = [("torch", "Tensor"), ("jax", "Array"), ("jax", "core.Tracer"), ("cupy", "ndarray")]
+_NUMPY_TYPES = (np.ndarray, np.generic)
 _DEVICE_OWNERS = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "cupy": "cupy"}
 
 
@@ -27,6 +29,7 @@ T = TypeVar("T")
 
 
 def cache_by_type(function: Callable[[type], T]) -> Callable[[type], T]:
+    """Cache a function of a type. The cache is bounded, since programs can make classes without end."""
     return lru_cache(maxsize=1024)(function)
 
 
@@ -34,6 +37,7 @@ STANDS_FOR = "_collatekit_stands_for"  # on the subclass that a worker's batch h
 
 
 def plain_type(cls: type) -> type:
+    """Return the container type that a worker's private subclass stands for, or else the type itself."""
     return getattr(cls, STANDS_FOR, cls)
 
 
@@ -41,11 +45,9 @@ def plain_type(cls: type) -> type:
 def _library_name(cls: type) -> str | None:
     if issubclass(cls, np.ndarray | np.generic):
         return "numpy"
-    for name, paths in _ARRAY_TYPES.items():
-        for path in paths if sys.modules.get(name) else ():
-            module, _, attribute = f"{name}.{path}".rpartition(".")
-            if issubclass(cls, getattr(sys.modules[module], attribute)):
-                return name
+    for name, path in _ARRAY_TYPES:
+        if (module := sys.modules.get(name)) and issubclass(cls, attrgetter(path)(module)):
+            return name
     return "standard" if hasattr(cls, "__array_namespace__") else None
 
 
@@ -53,16 +55,23 @@ def is_array_type(cls: type) -> bool:
     return _library_name(cls) is not None
 
 
+def is_array(value: Any) -> bool:
+    """Return whether this is an array of numbers. String and object arrays are not."""
+    if isinstance(value, _NUMPY_TYPES):
+        return value.dtype.kind not in "OSUT"
+    return _library_name(type(value)) is not None
+
+
 def library_of(array: Array) -> Backend:
-    """The array's library, on that library's default device."""
+    """Return the backend of the array's library, on that library's default device."""
     name = _library_name(type(array))
-    if name in ("numpy", "torch"):
-        return _load(name)
-    return backend_named(array.__array_namespace__() if name == "standard" else name)
+    if name == "standard":
+        return backend_named(array.__array_namespace__())
+    return backend_named(name)
 
 
 def place_of(array: Array) -> Backend:
-    """The array's library, on the array's device."""
+    """Return the backend of the array's library, on the array's device."""
     if type(array) is np.ndarray:
         return HOST
     library = library_of(array)
@@ -70,13 +79,19 @@ def place_of(array: Array) -> Backend:
 
 
 def backend_named(name: Any) -> Backend:
-    """The library with this name or namespace, on its default device."""
-    if name in ("numpy", "torch"):
-        return _load(name)
+    """Return the backend of the library with this name or namespace, on its default device."""
+    if name == "cupy":
+        return _load(name).at("cuda")
     if name == "jax":
         forks.refuse_if_inherited("JAX")
-    backend = _load(name.__name__ if isinstance(name, ModuleType) and name.__name__ in sys.modules else name)
-    return backend.at("cuda") if name == "cupy" else backend
+    elif isinstance(name, ModuleType) and name.__name__ in sys.modules:
+        name = name.__name__
+    return _load(name)
+
+
+def _namespace(name: Any) -> Any:
+    """Return the module of this name. A namespace is returned as it is."""
+    return importlib.import_module(name) if isinstance(name, str) else name
 
 
 @cache
@@ -87,27 +102,30 @@ def _load(name: Any) -> Backend:
         if name in _TUNED:
             importlib.import_module(name)
             return getattr(importlib.import_module(f"{__package__}.{name}"), name.upper())
-        xp = importlib.import_module(name) if isinstance(name, str) else name
+        xp = _namespace(name)
     except ModuleNotFoundError as error:
         raise CollateError(f"the backend {name!r} is not installed ({error}).") from error
     return OtherLibrary(getattr(xp, "__name__", str(xp)), xp, xp.asarray(0).device)
 
 
 def normalize_destination(backend: Any, device: Any) -> tuple[Any, Any]:
-    """The options `backend` and `device` in a form that pickles. No framework is imported or started."""
+    """Check the options `backend` and `device`, and return them in a form that pickles. No framework is started."""
     for name, value in (("backend", backend), ("device", device)):
         if (is_array_type(type(value)) and not isinstance(value, np.generic)) or isinstance(value, list | dict | set):
             raise CollateError(f"{name} must be a name or a library's own object for it, but is {value!r}.")
     if isinstance(backend, ModuleType):
-        name = backend.__name__.removeprefix("array_api_compat.")
-        backend = name.partition(".")[0] if name.partition(".")[0] in _TUNED else backend.__name__
+        library = backend.__name__.removeprefix("array_api_compat.").partition(".")[0]
+        backend = library if library in _TUNED else backend.__name__
     if device is not None and not isinstance(device, str | int):
         module = type(device).__module__.partition(".")[0]
         backend = backend or _DEVICE_OWNERS.get(module, module)
-        device = str(device) if module == "torch" else f"cuda:{device.id}" if module == "cupy" else device
+        if module == "torch":
+            device = str(device)
+        elif module == "cupy":
+            device = f"cuda:{device.id}"
     if backend is not None and backend not in _TUNED:
         try:
-            xp = importlib.import_module(backend) if isinstance(backend, str) else backend
+            xp = _namespace(backend)
         except (ImportError, ValueError, TypeError):
             xp = None
         if not hasattr(xp, "__array_namespace_info__"):

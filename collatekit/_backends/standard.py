@@ -6,16 +6,20 @@ import contextlib
 import math
 import os
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import partial, reduce
+from itertools import accumulate, pairwise
+from operator import and_
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from .. import _native
 from .._base import dtypes
 from .._base.distinct import distinct
 from .._base.errors import CollateError
 from .._base.offsets import Ints, Shape, offsets_of, runs
-from .layout import Layout, start_of
+from . import memory
+from .layout import Layout, PaddedSides, side_at, start_of
 
 Array = Any
 
@@ -24,7 +28,7 @@ _NO_SCOPE = contextlib.nullcontext()
 
 
 class Written(NamedTuple):
-    """A padded block, and what came with it at no further launch."""
+    """A padded batch, with its mask and lengths if making it gave them without a further transfer."""
 
     values: Array
     mask: Array = None
@@ -32,10 +36,13 @@ class Written(NamedTuple):
 
 
 class Backend:
-    """One library on one device. `at` hands out one instance for each, so they compare with `is`."""
+    """The array operations of one library on one device.
+
+    `at` hands out one instance for each device, so backends compare with `is`.
+    """
 
     tuned = os.environ.get("COLLATEKIT_PORTABLE", "0") in ("", "0")
-    host: Backend  # NumPy, where plans are made
+    host: Backend  # NumPy's backend, on which lengths and indices are worked out
     accelerator = False  # whether masks and indices are cheaper to build here than to send
     has_values = True
     count_threads: Callable[[], int] | None = None  # how many the core may use for a long copy; by default one
@@ -52,10 +59,10 @@ class Backend:
     def __str__(self) -> str:
         return self.name if self.device is None else f"{self.name} on {self.device}"
 
-    # Places
+    # Devices
 
     def at(self, device: Any) -> Self:
-        """This library on another device."""
+        """Return this library's backend for another device."""
         if device not in self.places:
             other = type(self)(self.name, self.xp, device)
             other.places = self.places
@@ -63,46 +70,50 @@ class Backend:
         return self.places[device]
 
     def locate(self, arrays: Sequence[Array]) -> Backend | None:
-        """Where these arrays of this library lie, or None if on several devices."""
+        """Return the backend of the device that holds these arrays, or None if they lie on several."""
         devices = distinct([array.device for array in arrays])
         return self.at(devices.pop()) if len(devices) == 1 else None
 
     def place_of_batch(self, array: Array) -> Backend:
-        """As `locate` gave this backend, but keeping how the array's rows are shared out among devices."""
+        """Return the backend that also keeps how this batch's rows are sharded over devices."""
         return self
 
+    def headers(self, arrays: Sequence[Array]) -> tuple[list[Any], list[Shape]]:
+        """Return the arrays' dtypes and their shapes."""
+        return [array.dtype for array in arrays], [array.shape for array in arrays]
+
     def refusal(self, arrays: Sequence[Array]) -> str | None:
-        """What some of these arrays are, if they cannot be collated faithfully."""
+        """Return the text of an error if some of these arrays cannot be collated faithfully, and otherwise None."""
         return None
 
     def lower(self, arrays: Sequence[Array]) -> tuple[Backend, Sequence[Array]]:
-        """The backend that works best on these arrays, and its views of them."""
+        """Return the backend that works best on these arrays, and the arrays as that backend takes them."""
         return self, arrays
 
     def host_view(self, array: Array) -> Array | None:
-        """A NumPy view of an array that we made in this library's host memory, unless it would lose something."""
+        """Return a NumPy view of an array that we made, or None if it is on a device or NumPy would lose something."""
         return None
 
-    def are_plain_on_host(self, arrays: Sequence[Array]) -> bool:
-        """Whether these arrays of one type lie in host memory, and are nothing but their values."""
-        return False
+    def uploads_from(self, source: Backend) -> bool:
+        """Return whether this is an accelerator, and the source's arrays lie on the host."""
+        return self.accelerator and not source.accelerator
 
     def state(self) -> Hashable:
-        """The library's global settings that dtypes depend on. What was planned under others no longer holds."""
+        """Return the library's global settings that dtypes depend on. A plan holds only while they stay the same."""
         return None
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
-        """The context in which operations run on this device."""
+        """Return the context manager in which operations run on this device."""
         return _NO_SCOPE
 
     @property
     def builder(self) -> Backend:
-        """Where masks and indices for this device are built."""
+        """The backend that builds masks and indices for this device."""
         return self if self.accelerator else self.host
 
     @property
     def counting_place(self) -> Backend:
-        """Where this library's RNNs want the sizes that steer their loop."""
+        """The backend on which this library's RNNs expect the `batch_sizes` of a packed sequence."""
         return self
 
     # dtypes
@@ -113,17 +124,18 @@ class Backend:
         return self._names[dtype]
 
     def knows(self, dtype: Any) -> bool:
+        """Whether arrays of this dtype can be collated."""
         with contextlib.suppress(CollateError):
             return bool(self.dtype_name(dtype))
         return False
 
     def default_dtype(self, kind: str) -> str:
-        """What Python numbers of this kind (i, f or c) become."""
+        """Return the dtype that Python numbers of this kind (i, f or c) become."""
         defaults = self.xp.__array_namespace_info__().default_dtypes(device=self.device)
         return self.dtype_name(defaults[_KINDS[kind]])
 
     def resolve_dtype(self, name: str) -> str:
-        """The dtype that data of this dtype takes here."""
+        """Return the dtype that data of this dtype gets on this device: itself, or a narrower one."""
         if name in self.xp.__array_namespace_info__().dtypes(device=self.device):
             return name
         narrow = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
@@ -132,6 +144,7 @@ class Backend:
         raise self.lacks(name)
 
     def lacks(self, name: str) -> CollateError:
+        """Return the error for a dtype that this library does not have."""
         return CollateError(f"{self.name} has no dtype {name}.\nGive the rule a dtype=, or use Keep().")
 
     def astype(self, array: Array, name: str) -> Array:
@@ -141,30 +154,39 @@ class Backend:
     # Transfers
 
     def from_host(self, array: np.ndarray[Any, Any], batch_axis: int | None = None) -> Array:
-        """A NumPy array here. It may be aliased, so the caller gives it up."""
+        """Convert a NumPy array to this backend. The result may share its memory, so the caller gives it up."""
         return self.xp.asarray(array, device=self.device)
 
+    def allocate(self, shape: Shape, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+        """Allocate host memory for a large array that the core writes, and that `receiver` then converts."""
+        return memory.empty(shape, dtype)
+
     def receiver(self, dtype: str, batch_axis: int | None) -> Callable[[Any], Array] | None:
-        """`from_host` for the core's arrays, which are new and in C order. None if they stay as they are."""
+        """Return a quick `from_host` for the core's new, C-ordered arrays, or None if they need no conversion."""
         return partial(self.from_host, batch_axis=batch_axis)
 
+    def receiver_of_all(self) -> Callable[[list[Any]], list[Array]] | None:
+        """Return a function that does the work of `receiver` for several arrays, if one call for all is quicker."""
+        return None
+
     def standalone(self, array: Array) -> Array:
-        """A finished array, no longer marked as a view of our working copy where the library minds that."""
+        """Return a finished array, no longer marked as a view of our working copy if the library minds that."""
         return array
 
     def can_read(self, array: Array) -> bool:
+        """Whether the array's values can be read. Those of a meta tensor or a tracer cannot."""
         return self.has_values
 
     def to_host(self, array: Array) -> np.ndarray[Any, Any]:
-        """The values in NumPy, not to be written to."""
+        """Return the values as a NumPy array, which must not be written to."""
         return np.from_dlpack(array, device="cpu")
 
     def move(self, array: Array, batch_axis: int | None = None) -> Array:
-        """An array of this library, on this device."""
+        """Move an array of this library to this device."""
         return array.to_device(self.device)
 
     def adopt(self, array: Array, source: Backend, dtype: str, batch_axis: int | None = None) -> Array:
-        """An array of `source` here. `dtype` is what it stands for, which NumPy may hold in a wider one."""
+        """Convert an array of `source` to this backend. `dtype` is its true dtype, which NumPy may hold wider."""
         if source is self:
             return array
         if source.name == self.name:
@@ -173,14 +195,14 @@ class Backend:
         return array if self.dtype_name(array.dtype) == dtype else self.astype(array, dtype)
 
     def integers(self, array: Ints, batch_axis: int | None = None, dtype: str | None = None) -> Array:
-        """Lengths, offsets or indices here, by default in the default integer dtype."""
+        """Convert lengths, offsets or indices to this backend, by default in its default integer dtype."""
         dtype = dtype or self.default_dtype("i")
         if dtype != "int64" and array.size and not dtypes.holds_integer(dtype, array.item(array.argmax())):
             raise CollateError(f"the length or offset {array.max()} exceeds {dtype}.\nUse a smaller batch.")
         return self.from_host(array.astype(dtype, order="C"), batch_axis)
 
     def upload(self, parts: Sequence[Array], source: Backend, dtype: str) -> Array:
-        """The elements of another backend's arrays here, one sample after another."""
+        """Flatten another backend's arrays into one array of this backend, with one transfer."""
         return self.adopt(source.flatten(parts), source, dtype)
 
     # Many arrays into one. They share a dtype, and the result is always new memory.
@@ -196,7 +218,7 @@ class Backend:
     def concat_padded(
         self, parts: Sequence[Array], axis: int, shape: Shape, corners: Sequence[Shape], fill: Array
     ) -> Array:
-        """`concat` into this shape. On the other axes each part begins at its corner, and has the fill around it."""
+        """Concatenate into this shape. On the other axes each part begins at its corner, with the fill around it."""
         grown = []
         for part, corner in zip(parts, corners, strict=True):
             for at, (start, width) in enumerate(zip(corner, shape, strict=True)):
@@ -210,7 +232,7 @@ class Backend:
         return self.concat(grown, axis)
 
     def flatten(self, parts: Sequence[Array]) -> Array:
-        """All elements in one axis, one sample after another."""
+        """Return all elements in one axis, one sample after another."""
         ranks = {part.ndim for part in parts}
         if ranks != {1} and (0 in ranks or len({part.shape[1:] for part in parts}) > 1):
             parts = [self.reshape(part, (math.prod(part.shape),)) for part in parts]
@@ -218,53 +240,62 @@ class Backend:
         return self.reshape(joined, (math.prod(joined.shape),))
 
     def pad(self, parts: Sequence[Array], layout: Layout) -> Array:
+        """Return the block that the layout describes, with these samples in its rows."""
         return self.spread(self.flatten(parts), layout)
 
-    def pad_at_once(self, parts: Sequence[Array], layout: Layout, flat: bool, masked: bool) -> Written | None:
-        """`pad` by the kernel, or None where it cannot serve. If `flat`, the one part holds all samples."""
+    def pad_on_device(self, parts: Sequence[Array], layout: Layout, flat: bool, masked: bool) -> Written | None:
+        """Pad on an accelerator, or return None to leave it to the other primitives.
+
+        If `flat`, the one part holds all samples, as `flatten` gives them. `masked` asks for the mask too.
+        """
         return None
 
     def kernel_launch(self, dtypes: dict[str, str], axes: Shape, by_axis: bool) -> Callable[..., Any] | None:
-        """The `launch` of a writer of the core, or None without a kernel. `dtypes` are its outputs', by role."""
+        """Return the function by which the core launches the CUDA kernel for a field, or None without a kernel.
+
+        `dtypes` are those of the field's outputs, by role.
+        """
         return None
 
     def spread(self, flat: Array, layout: Layout) -> Array:
-        """Pad flattened samples."""
+        """Pad samples that `flatten` has joined."""
         return self.gather(flat, layout)
 
     def gather(self, flat: Array, layout: Layout) -> Array:
-        """`spread` for any layout. The standard has no scatter, so each cell of the block is gathered."""
+        """Do `spread` for any side and mode. The standard has no scatter, so each cell of the block is gathered."""
         table = layout.table()
         offsets = offsets_of(table[:, 0])
         total = int(offsets[-1])
         table[:, 0] = np.where(table[:, 0] > 0, offsets[:-1], total)
-        xp, builder = self.xp, self.builder
         with self.scope():
-            index = builder.gather_index(table, layout, total)
-            index = index if builder is self else self.integers(index)
+            if self.accelerator:
+                index = self.gather_index(table, layout, total)
+            else:
+                index = self.integers(self.host.gather_index(table, layout, total))
             fill = self.adopt(layout.fill.reshape(1, 1), self.host, layout.dtype)
-            cells = xp.reshape(flat, (total, layout.cell))
-            cells = xp.concat([cells, xp.broadcast_to(fill, (1, layout.cell))])
-            return xp.reshape(self.take(cells, index), layout.block)
+            cells = self.reshape(flat, (total, layout.cell))
+            cells = self.concat([cells, self.xp.broadcast_to(fill, (1, layout.cell))])
+            return self.reshape(self.take(cells, index), layout.block)
 
     def gather_index(self, table: Ints, layout: Layout, filler: int) -> Array:
+        """Return, for each cell of the block, its index in the flattened samples, or `filler` on padding."""
         xp, outer = self.xp, layout.outer
         columns = self.from_host(np.ascontiguousarray(table.T).reshape(table.shape[1], len(table), *[1] * len(outer)))
-        index, inside = 0, None
+        index, inside = 0, []
         for axis, width in enumerate(outer):
             size = columns[axis + 1, ...]
-            place = self._places_along(axis, outer) - start_of(size, width, layout.side)
+            place = self._places_along(axis, outer) - start_of(size, width, layout.side_of(axis))
             if layout.mode != "constant" and axis in layout.axes:
-                place = self._folded(place, size, layout.mode)
-            within = (place >= 0) & (place < size)
-            index, inside = index * size + place, within if inside is None else inside & within
+                place = self.folded(place, size, layout.mode)
+            inside.append((place >= 0) & (place < size))
+            index = index * size + place
         index = index + columns[0, ...]
-        if inside is not None:
-            index = xp.where(inside, index, xp.full_like(columns[0, ...], filler))
+        if inside:
+            index = xp.where(reduce(and_, inside), index, xp.full_like(columns[0, ...], filler))
         return xp.reshape(index, (len(table) * math.prod(outer),))
 
-    def _folded(self, place: Array, size: Array, mode: str) -> Array:
-        """The place within a sample whose value `np.pad` gives to a place outside it."""
+    def folded(self, place: Array, size: Array, mode: str) -> Array:
+        """Map indices outside a sample to those inside it whose values `np.pad` repeats in this mode."""
         xp, last = self.xp, self.xp.clip(size - 1, min=0)
         if mode == "edge":
             return xp.minimum(xp.clip(place, min=0), last)
@@ -279,17 +310,16 @@ class Backend:
         shape = (widths[axis], *[1] * (len(widths) - axis - 1))
         return self.xp.reshape(self.arange(widths[axis]), shape)
 
-    def mask(self, lengths: Ints, widths: Shape, side: str) -> Array:
-        """True on real data, of shape `(rows, *widths)`."""
+    def mask(self, lengths: Ints, widths: Shape, side: PaddedSides) -> Array:
+        """Return a mask of shape `(rows, *widths)` that is True on real data."""
         sizes = self.integers(lengths.T.reshape(len(widths), len(lengths), *[1] * len(widths)))
-        mask = None
+        inside = []
         with self.scope():
             for axis, width in enumerate(widths):
                 place, size = self._places_along(axis, widths), sizes[axis, ...]
-                start = start_of(size, width, side)
-                within = place < size if side == "right" else (place >= start) & (place < start + size)
-                mask = within if mask is None else mask & within
-        return mask
+                start = start_of(size, width, side_at(side, axis))
+                inside.append(place < size if side == "right" else (place >= start) & (place < start + size))
+            return reduce(and_, inside)
 
     # One array rearranged
 
@@ -298,16 +328,25 @@ class Backend:
             return self.xp.reshape(array, shape)
 
     def take(self, array: Array, index: Array, axis: int = 0) -> Array:
-        """`index` is an array of this backend, within range."""
+        """Select entries of an axis. `index` is an array of this backend, within range."""
         with self.scope():
             return self.xp.take(array, index, axis=axis)
 
     def take_runs(self, array: Array, starts: Ints, sizes: Ints) -> Array:
-        """These stretches of axis 0, one after another."""
+        """Concatenate the slices `start : start + size` of axis 0."""
         return self.take(array, self.integers(runs(starts, sizes)))
 
+    def where(self, condition: Array, chosen: Array, other: Array) -> Array:
+        """Choose between two arrays of one dtype, as the standard's `where` does. The result keeps that dtype."""
+        with self.scope():
+            return self.xp.where(condition, chosen, other)
+
     def blend(self, array: Array, partners: Ints, share: float) -> Array:
-        """`share` of each row of floats, and the rest from its partner."""
+        """Return `share * array + (1 - share) * array[partners]`, for floats."""
+        if _native.core and self.tuned and (view := self.host_view(array)) is not None:
+            out = memory.empty(view.shape, view.dtype)
+            if _native.core.blend(view, partners, share, out, self.count_threads):
+                return self.from_host(out)
         with self.scope():
             mixed = self.take(array, self.integers(partners))
             mixed *= 1 - share
@@ -315,21 +354,21 @@ class Backend:
             return mixed
 
     def with_value_at(self, array: Array, index: Ints, value: int) -> Array:
-        """A copy of an array with one axis, with this value at these places."""
+        """Return a copy of a 1-D array, with this value at these indices."""
         chosen = np.zeros(array.shape, bool)
         chosen[index] = True
         with self.scope():
             return self.xp.where(self.from_host(chosen), value, array)
 
     def among(self, values: Array, known: Sequence[int]) -> Array:
-        """Whether each of these integers is one of a few, which are sorted."""
+        """Return whether each integer is in `known`, which is short and sorted."""
         with self.scope():
             table = self.integers(np.array(known, np.int64), None, self.dtype_name(values.dtype))
             search = self.xp.searchsorted
             return search(table, values, side="left") != search(table, values, side="right")
 
     def compact(self, array: Array) -> Array:
-        """In C order, as `view` and kernels expect of a batch."""
+        """Return the array in C order, as `view` and kernels expect of a batch."""
         return self.reshape(self.reshape(array, (math.prod(array.shape),)), tuple(array.shape))
 
     def move_axis(self, array: Array, source: int, target: int) -> Array:
@@ -337,13 +376,10 @@ class Backend:
             return self.compact(self.xp.moveaxis(array, source, target))
 
     def cut(self, flat: Array, shapes: Sequence[Shape]) -> list[Array]:
-        """The inverse of `flatten`."""
-        parts, start = [], 0
-        for shape in shapes:
-            stop = start + math.prod(shape)
-            parts.append(self.reshape(self.slice(flat, (slice(start, stop),)), shape))
-            start = stop
-        return parts
+        """Cut a flat array into samples of these shapes: the inverse of `flatten`."""
+        bounds = pairwise(accumulate(map(math.prod, shapes), initial=0))
+        pieces = [self.slice(flat, (slice(start, stop),)) for start, stop in bounds]
+        return list(map(self.reshape, pieces, shapes))
 
     def slice(self, array: Array, index: tuple[Any, ...]) -> Array:
         """Index the leading axes. The standard leaves a slice that starts at the end undefined."""
@@ -351,11 +387,12 @@ class Backend:
         return array[(*index, ...)]
 
     def unstack(self, array: Array, rows: Sequence[int]) -> list[Array]:
-        """These entries of axis 0."""
+        """Return `array[row]` for each of these rows."""
         return [self.slice(array, (row,)) for row in rows]
 
     def unpad(self, array: Array, rows: Sequence[int], lengths: list[int], left: bool) -> list[Array]:
-        """These entries of axis 0, each cut to its length on the next axis. `lengths` has one for every entry."""
+        """Return these rows, each cut to its length on axis 1. `lengths` has one for every row of the array."""
         width = array.shape[1]
-        starts = [width - length if left else 0 for length in lengths]
-        return [self.slice(array, (row, slice(starts[row], starts[row] + lengths[row]))) for row in rows]
+        if left:
+            return [self.slice(array, (row, slice(width - lengths[row], width))) for row in rows]
+        return [self.slice(array, (row, slice(0, lengths[row]))) for row in rows]

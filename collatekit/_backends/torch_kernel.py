@@ -21,7 +21,7 @@ def compile_for(architecture: str) -> Any:
 
 
 def launcher(device: Any) -> Callable[..., None] | None:
-    """What launches the kernel on this device, or None where it cannot run."""
+    """Return a function that launches the kernel on this device, or None if it cannot run there."""
     return _cuda_launcher(device) if device.type == "cuda" else None
 
 
@@ -49,20 +49,23 @@ def _cuda_launcher(device: Any) -> Callable[..., None]:
 
 
 def _launched(backend: Backend, plan: kernel.Launch, block: Shape, dtype: Any) -> tuple[Array, Array, Array]:
-    """The values, the mask and the table.
+    """Launch the kernel, and return the values, the mask and the uploaded table.
 
     Like torch's own operations it runs on the current stream, whose order keeps freed inputs from reuse.
     """
     run, table = launcher(backend.device), backend.from_host(plan.table)
     assert run is not None
     values = table.new_empty(size=block, dtype=dtype)
-    mask = table.new_empty(size=plan.mask, dtype=torch.bool) if plan.mask else None
-    run(plan, table.data_ptr(), values.data_ptr(), 0 if mask is None else mask.data_ptr())
+    mask, mask_address = None, 0
+    if plan.mask:
+        mask = table.new_empty(size=plan.mask, dtype=torch.bool)
+        mask_address = mask.data_ptr()
+    run(plan, table.data_ptr(), values.data_ptr(), mask_address)
     return values, mask, table
 
 
 def for_writer(backend: Backend, dtypes: dict[str, str], axes: Shape, by_axis: bool) -> Callable[..., Any] | None:
-    """`Backend.kernel_launch`."""
+    """Return the function by which the core launches the kernel for a field, or None if it cannot run here."""
     if launcher(backend.device) is None:
         return None
     dtype, mask_dtype = getattr(torch, dtypes["values"]), getattr(torch, dtypes.get("mask", "bool"))
@@ -82,7 +85,7 @@ def for_writer(backend: Backend, dtypes: dict[str, str], axes: Shape, by_axis: b
 
 
 def pad(backend: Backend, parts: Sequence[Array], layout: Layout, flat: bool, masked: bool) -> Written | None:
-    """`Backend.pad_at_once`, for plain tensors."""
+    """Pad plain tensors in one launch, or return None if the kernel does not support them."""
     if launcher(backend.device) is None or any([part.is_neg() or part.is_conj() for part in parts]):
         return None
     first, fill = parts[0], layout.fill.tobytes()
@@ -91,8 +94,7 @@ def pad(backend: Backend, parts: Sequence[Array], layout: Layout, flat: bool, ma
         fill = torch.from_numpy(layout.fill.reshape(1)).to(first.dtype).view(torch.uint8).numpy().tobytes()
     if not all([part.is_contiguous() for part in parts]):
         strides = [tuple([step * itemsize for step in part.stride()]) for part in parts]
-    starts = kernel.addresses_in(first.data_ptr(), layout, itemsize) if flat else [part.data_ptr() for part in parts]
-    plan = kernel.plan(layout, fill, starts, strides, masked)
+    plan = kernel.plan(layout, fill, [part.data_ptr() for part in parts], strides, masked, flat)
     if plan is None:
         return None
     values, mask, table = _launched(backend, plan, layout.block, first.dtype)

@@ -1,4 +1,4 @@
-"""The standard lets dtypes and devices be compared, but does not promise that they hash."""
+"""Removing duplicates by equality alone: the array API standard does not promise that dtypes and devices hash."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 def distinct(items: list[T]) -> list[T]:
-    """Each item once. It is meant for lists with few different ones."""
+    """Return each item once, in order. It is meant for lists with few different ones."""
     if items and items.count(items[0]) == len(items):
         return items[:1]
     found: list[T] = []

@@ -33,13 +33,15 @@ SMALL_FLOATS = {
     "float8_e4m3fn": (1, 4, 448.0),
     "float8_e5m2": (1, 3, 57344.0),
 }
-_STANDARD = ["bool", "float32", "float64", "complex64", "complex128"]
-_STANDARD += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_STANDARD = ["bool", "float32", "float64", "complex64", "complex128"] + [
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+]
 _NATIVE = ("bool", "int", "uint", "float", "complex", "datetime64", "timedelta64")
 
 
 @cache
 def info(name: str) -> Info:
+    """Return the facts about a dtype, or raise if it cannot be collated."""
     if name in SMALL_FLOATS:
         itemsize, digits, high = SMALL_FLOATS[name]
         return Info("f", itemsize, digits, -high, high, not name.endswith("fn"))
@@ -60,7 +62,7 @@ def info(name: str) -> Info:
 
 
 def name_of(dtype: Any, xp: Any = None) -> str:
-    """The name of any library's dtype. `xp` is that library, by default the package of the dtype's class."""
+    """Return the name of any library's dtype. `xp` is that library, by default the package of the dtype's class."""
     if xp is None and not isinstance(dtype, np.dtype | type | str):
         xp = sys.modules.get(type(dtype).__module__.partition(".")[0])
     if hasattr(xp, "__array_namespace_info__"):  # the standard does not say how a dtype prints
@@ -76,7 +78,7 @@ def name_of(dtype: Any, xp: Any = None) -> str:
 
 
 def promote(names: Iterable[str]) -> str | None:
-    """The standard's common dtype, or None where it has none."""
+    """Return the dtypes' common dtype by the array API standard, or None if they have none."""
     found = {name: info(name) for name in names}
     if len(found) == 1:
         return next(iter(found))

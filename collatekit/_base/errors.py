@@ -1,4 +1,4 @@
-"""The one error type, and how it spells a field."""
+"""The one error type, the one warning type, and how they spell a field."""
 
 from __future__ import annotations
 
@@ -34,13 +34,34 @@ class CollateError(ValueError):
     """
 
     def __init__(self, message: str, *, path: Path | None = None, sample: int | None = None) -> None:
-        self.sample = None if sample is None else int(sample)
-        where = [] if sample is None else [f"sample {self.sample}"]
+        self._problem = message
+        self._point_at(path, sample)
+
+    def _point_at(self, path: Path | None, sample: int | None) -> None:
+        """Set the field and the sample, and put them before the message."""
+        self.sample, where = None, []
+        if sample is not None:
+            self.sample = int(sample)
+            where.append(f"sample {self.sample}")
         if path:
             where.append(f"field {spell_path(path)}")
         self.path = path and tuple(str(step) if isinstance(step, Attribute) else step for step in path)
-        self.args = (f"{', '.join(where)}: {message}" if where else message,)
-        self._problem = message
+        self.args = (f"{', '.join(where)}: {self._problem}" if where else self._problem,)
+
+
+class CollateWarning(UserWarning):
+    """A result that may not be the one you meant. Its text says how to state what you meant.
+
+    Examples:
+        >>> import warnings
+        >>> with warnings.catch_warnings(record=True, action="always") as caught:
+        ...     batch = ck.CausalLM(0)([{"input_ids": [1, 2], "prompt_length": 2}])  # nothing to score
+        >>> caught[0].category is ck.CollateWarning
+        True
+    """
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
 
 
 def problem_of(error: CollateError) -> str:
@@ -51,7 +72,7 @@ def problem_of(error: CollateError) -> str:
 def locate(error: CollateError, path: Path | None) -> None:
     """Name the field in an error from a layer that does not know it."""
     if error.path is None:
-        CollateError.__init__(error, problem_of(error), path=path, sample=error.sample)
+        error._point_at(path, error.sample)  # noqa: SLF001
 
 
 @contextlib.contextmanager
@@ -79,3 +100,10 @@ def spell_rule(path: Path, rule: str) -> str:
     for step in reversed(path):
         rule = f"{{{step!r}: {rule}}}"
     return f"Collator({rule})"
+
+
+def name_sample(error: CollateError, number: int) -> None:
+    """Name the sample in an error from a layer that does not know it."""
+    if error.sample is None:
+        named = CollateError(problem_of(error), path=error.path, sample=number)
+        error.sample, error.args = named.sample, named.args

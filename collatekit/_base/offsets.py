@@ -12,7 +12,7 @@ _Sizes = TypeVar("_Sizes", int, Ints)
 
 
 def offsets_of(lengths: Ints) -> Ints:
-    """Where each run starts, and then where the last ends."""
+    """Return where each run starts, and then where the last ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.add.accumulate(lengths, out=offsets[1:])
     return offsets
@@ -23,7 +23,7 @@ def round_up(lengths: _Sizes, step: int) -> _Sizes:
 
 
 def runs(starts: Any, lengths: Ints) -> Ints:
-    """`start, start + 1, ...` for each run, joined. With a start of 0 these are positions."""
+    """Return `start, start + 1, ...` for each run, concatenated. With a start of 0 these are positions."""
     offsets = offsets_of(lengths)
     index = (starts - offsets[:-1]).repeat(lengths)
     index += np.arange(offsets[-1])
@@ -31,7 +31,7 @@ def runs(starts: Any, lengths: Ints) -> Ints:
 
 
 def interleaved(firsts: Any, seconds: Any) -> Ints:
-    """The first of each, then the second of each, and so on. One of the two may be a single number."""
-    both = np.empty((np.broadcast(firsts, seconds).size, 2), np.int64)
-    both[:, 0], both[:, 1] = firsts, seconds
-    return both.ravel()
+    """Return `firsts[0], seconds[0], firsts[1], ...`. One of the two may be a single number."""
+    both = np.empty(2 * np.broadcast(firsts, seconds).size, np.int64)
+    both[::2], both[1::2] = firsts, seconds
+    return both

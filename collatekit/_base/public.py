@@ -10,6 +10,7 @@ class _Address(str):
 
     Pickles, tracebacks and torch's list of safe globals go by its text, and must never see a private module, which
     may move. `inspect.getsource` and `typing.get_type_hints` look it up, and need the file that defines the class.
+    A plain string can serve only one of these two uses, and released programs have both.
     """
 
     defining: str
@@ -25,6 +26,7 @@ class _Address(str):
 
 
 def publish(value: Any, package: str) -> None:
+    """Make a class or a function report `package` as its module."""
     if not isinstance(value, type):  # a function's code knows its own file
         value.__module__ = package
         return

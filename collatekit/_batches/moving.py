@@ -1,4 +1,4 @@
-"""Any batch on another library, device or float dtype."""
+"""`move`: converting a batch's arrays to another library, device or float dtype."""
 
 from __future__ import annotations
 
@@ -8,22 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends import HOST, Array, Backend, BackendName, library_of, normalize_destination, place_of
-from .._backends.compiler import uncompiled
+from .._backends import HOST, Array, Backend, BackendName, is_array, library_of, normalize_destination, place_of
+from .._backends.torch_compile import uncompiled
 from .._base.dtypes import info, name_of
 from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, locate
-from .._base.memo import Memo
-from .._base.value import plain_key
+from .._base.memo import Memo, plain_key
 from .._columns.casts import first_misfit
 from .._columns.destination import Destination
-from .._tree import LIST, is_array, kind_of, rebuild, refusal_of, willing_container
+from .._tree import kind_of, openable_container, rebuild, refusal_of
 
 _SCALARS = {str, int, float, bool, type(None)}
 
 
 @uncompiled
 def move(batch: Any, *, backend: BackendName | None = None, device: Any = None, float_dtype: Any = None) -> Any:
-    """The batch with every array on another library or device. An array that need not change may be shared.
+    """Return the batch with every array on another library or device. An array that need not change may be shared.
 
     Conversions are checked as a collator's are. Integers keep their dtype, and a `TimeMajor`'s `batch_sizes` stay on
     the CPU.
@@ -41,7 +40,9 @@ def move(batch: Any, *, backend: BackendName | None = None, device: Any = None, 
     key = (backend, device, float_dtype)
     mover = _movers.get(key) if _SCALARS.issuperset(map(type, key)) and type(device) is not bool else None
     if mover is None:
-        mover = _Mover(*normalize_destination(backend, device), None if float_dtype is None else name_of(float_dtype))
+        if float_dtype is not None:
+            float_dtype = name_of(float_dtype)
+        mover = _Mover(*normalize_destination(backend, device), float_dtype)
         _movers.keep(key if plain_key(key) else None, mover)
     destination = Destination(mover.backend, mover.device)
     if mover.backend is None and mover.device is not None:
@@ -50,7 +51,7 @@ def move(batch: Any, *, backend: BackendName | None = None, device: Any = None, 
 
 
 class _Route(NamedTuple):
-    """What becomes of arrays of one dtype in one place."""
+    """The cached conversion for arrays of one dtype, library and device."""
 
     output: Backend
     dtype: str
@@ -66,7 +67,7 @@ class _Mover:
         self._routes: Memo[_Route] = Memo()
 
     def tree(self, value: Any, destination: Destination, depth: int) -> Any:
-        """`value` itself if it is another library's object, and none of its arrays has changed."""
+        """Return the value with its arrays moved. Another library's object is not rebuilt if none of them changed."""
         cls = type(value)
         if cls is not dict and is_array(value):
             return self.array(value, destination)
@@ -74,7 +75,7 @@ class _Mover:
             return value
         if depth > MAX_DEPTH:
             raise CollateError(TOO_DEEP)
-        container = LIST if kind_of(cls) == "list" else willing_container(value)
+        container = openable_container(value)
         if container is None:
             return value
         if hasattr(value, "stores") and hasattr(value, "apply"):  # PyG's batches know more than their to_dict tells
@@ -93,11 +94,9 @@ class _Mover:
                 raise
         if cls is dict:
             return moved
-        return (
-            value
-            if kind_of(cls) == "object" and all(moved[key] is fields[key] for key in fields)
-            else rebuild(value, moved)
-        )
+        if kind_of(cls) == "object" and all(moved[key] is fields[key] for key in fields):
+            return value
+        return rebuild(value, moved)
 
     def array(self, array: Array, destination: Destination, output: Backend | None = None) -> Array:
         source = place_of(array)
@@ -107,6 +106,9 @@ class _Mover:
         if route.receive is not None and type(array) is np.ndarray and array.flags.carray and 1 not in array.shape:
             return route.receive(array)
         batch_axis = 0 if array.ndim else None
+        stays = output is source and self.device is None  # with its sharding, which its backend does not record
+        if stays and not route.is_converted:
+            return array
         if not route.is_converted and source.name == output.name:
             return output.adopt(array, source, route.dtype, batch_axis)
         if reason := refusal_of(type(array)) or source.refusal([array]):
@@ -118,7 +120,7 @@ class _Mover:
             array = _converted(compute, array, found, route.dtype)
         elif output.reads_later or not array.flags.writeable:
             array = array.copy()
-        return output.adopt(array, compute, route.dtype, batch_axis)
+        return array if stays else output.adopt(array, compute, route.dtype, batch_axis)
 
     def _route(self, source: Backend, dtype: Any, output: Backend) -> _Route:
         name = source.dtype_name(dtype)
@@ -132,6 +134,7 @@ _movers: Memo[_Mover] = Memo()
 
 
 def _converted(compute: Backend, array: Array, source: str, target: str) -> Array:
+    """Return the array in the `target` dtype, or raise if that cannot hold one of its values."""
     misfit = compute.can_read(array) and first_misfit(compute, compute.reshape(array, (-1,)), source, target)
     if misfit:
         raise CollateError(f"{target} cannot hold the value {misfit[1]!r}.\nChoose a dtype or a backend that holds it.")
@@ -139,7 +142,7 @@ def _converted(compute: Backend, array: Array, source: str, target: str) -> Arra
 
 
 def _arrays(value: Any, depth: int) -> Iterator[Array]:
-    container = LIST if kind_of(type(value)) == "list" else willing_container(value)
+    container = openable_container(value)
     if is_array(value):
         yield value
     elif container is not None and depth <= MAX_DEPTH:

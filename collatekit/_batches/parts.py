@@ -1,4 +1,4 @@
-"""Which rows each part of a split gets, and where it goes."""
+"""Choosing the rows of each part of a `split`, and moving the parts to their devices."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.batch_array import host_integers
 from .._backends import HOST, Array, library_of
 from .._base.errors import CollateError
 from .._base.offsets import Ints
 from .._base.options import integer, is_iterable
+from .._layouts.batch_array import host_integers
 from .._tree import map_arrays
+from .moving import move
 
 
 def listed(name: str, option: Any) -> list[Any] | None:
@@ -26,6 +27,7 @@ def listed(name: str, option: Any) -> list[Any] | None:
 def choose_groups(
     count: int, parts: Any, size: Any, groups: Iterable[Any] | None, even: bool, devices: Sequence[Any] | None
 ) -> list[Sequence[int]]:
+    """Return the rows of each part, from the options of `split`."""
     if not count:
         raise CollateError("the batch has no rows to split.")
     if parts is size is groups is None and devices is not None:
@@ -55,7 +57,7 @@ def choose_groups(
 
 
 def order_of(groups: Sequence[Any], counts: Sequence[int]) -> Ints:
-    """Where each row lies in parts that these groups made, once they are joined."""
+    """Return each original row's index in the joined parts that these groups made."""
     chosen = _checked(groups, sum(counts))
     if list(map(len, chosen)) != list(counts):
         raise CollateError(
@@ -77,14 +79,18 @@ def _checked(groups: Iterable[Any], count: int) -> list[Sequence[int]]:
 
 
 def place(part: Any, device: Any) -> Any:
-    """The part with its arrays on a device. NumPy arrays beside another library's stay on the host."""
+    """Return the part with its arrays on a device. NumPy arrays among another library's stay on the host."""
     libraries = set()
 
-    def move(array: Array) -> Array:
+    def place_array(array: Array) -> Array:
         libraries.add(library := library_of(array))
-        return array if library is HOST else library.at(device).move(array, 0 if array.ndim else None)
+        if library is HOST:
+            return array
+        if library.knows(array.dtype):
+            return move(array, device=device)  # it narrows what the device lacks, with a check
+        return library.at(device).move(array, 0 if array.ndim else None)
 
-    placed = map_arrays(move, part)
+    placed = map_arrays(place_array, part)
     if libraries == {HOST}:
         HOST.at(device)
     return placed

@@ -1,23 +1,22 @@
-"""The rows that `take` is asked for."""
+"""Checking the `rows` argument of `take`, and turning it into indices."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .._arrays.batch_array import BatchArray
+from .._backends import is_array
 from .._base.errors import CollateError
 from .._base.offsets import Ints
 from .._base.options import is_iterable
-from .._tree import is_array
+from .._layouts.batch_array import BatchArray, host_array
 
 _EXPECTED = "rows must be a list or an array of indices, a slice, or a bool mask"
 
 
 def choose_rows(rows: Any, count: int) -> range | Ints:
-    """Indices from 0. A range of them has a step of 1, and can be taken as a view."""
+    """Return the rows as non-negative indices. A returned range has a step of 1, so it can be taken without a copy."""
     if isinstance(rows, slice):
         try:
             found = range(count)[rows]
@@ -40,16 +39,17 @@ def choose_rows(rows: Any, count: int) -> range | Ints:
 
 
 def _on_host(rows: Any, count: int) -> np.ndarray[Any, Any]:
-    if isinstance(rows, range):
-        rows = rows if len(rows[: 2 * count + 1]) <= 2 * count else [rows[0], rows[2 * count]]  # one is out of range
+    """Return indices or a bool mask as a 1-D NumPy array."""
+    if isinstance(rows, range) and len(rows[: 2 * count + 1]) > 2 * count:
+        rows = [rows[0], rows[2 * count]]  # one of these is out of range, so a huge range need not become an array
     if type(rows) is np.ndarray:
         index = rows
     elif is_array(rows):
         index = BatchArray(rows).host()
     elif is_iterable(rows) and not isinstance(rows, str | bytes | set | dict):
-        items: Sequence[Any] = rows if type(rows) is list else list(rows)
+        items = list(rows)
         try:
-            index = np.array(items)
+            index = host_array(items)
         except (ValueError, TypeError, RuntimeError) as error:
             raise CollateError(f"{_EXPECTED}: {error}") from None
         if index.dtype != bool and bool in map(type, items):

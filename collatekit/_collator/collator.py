@@ -8,20 +8,20 @@ from types import MappingProxyType
 from typing import Any, ClassVar, Literal, TypedDict, Unpack
 
 from .._backends import BackendName
-from .._backends.compiler import uncompiled
+from .._backends.torch_compile import uncompiled
 from .._base.errors import CollateError
-from .._base.memo import Memo
+from .._base.memo import Memo, plain_key
 from .._base.options import choice, integer
-from .._base.value import plain_key
 from .._batches.opening import open_batch
 from .._batches.view import BatchView
 from .._columns.destination import MAX_BYTES
-from .._columns.field import as_samples
-from .._rules.settings import Settings, as_rules, check_rule, freeze_rules, require_filler
+from .._columns.sources import as_samples
+from .._layouts.settings import Settings, as_rules, check_rule, freeze_rules, require_filler
 from .._tables.reading import TableRows
 from .._tree import kind_of
 from .._tree.tensordicts import is_tensordict
-from .batcher import Batcher
+from .base import BaseCollator, takes_own_code
+from .own_code import Edit
 from .planner import Planner
 
 
@@ -34,9 +34,13 @@ class CollatorOptions(TypedDict, total=False):
     device: Any
     lists: Literal["array", "transpose"]
     skip_none: bool
-    rows: int | None
-    row_mask: str
+    rows: int | Iterable[int] | None
+    row_mask: str | None
     max_bytes: int
+    edit: Edit | None
+    seed: int | None
+    rank: int
+    rename: Mapping[Any, Any] | None
 
 
 class SplitOptions(CollatorOptions, total=False):
@@ -51,9 +55,12 @@ class SplitOptions(CollatorOptions, total=False):
 _SPLIT_OPTIONS = SplitOptions.__optional_keys__ - CollatorOptions.__optional_keys__
 
 
+@takes_own_code
 @dataclass(frozen=True, repr=False, eq=False)
-class Collator(Batcher):
+class Collator(BaseCollator):
     """Turns a list of samples into a batch, and back. It is immutable, thread-safe and pickles.
+
+    It also takes [`edit`, `seed`, `rank` and `rename`][collatekit.BaseCollator].
 
     Args:
         rules: A tree that mirrors the sample, in whole or in part: a dict for mappings, dataclasses and named
@@ -65,8 +72,10 @@ class Collator(Batcher):
         device: That library's device, a string such as `"cuda:1"`, or a JAX sharding of the batch axis.
         lists: `"array"` reads a list of numbers as array data; `"transpose"` reads every list as a record.
         skip_none: Leave out samples that are None.
-        rows: Fill a short batch up to this many rows.
-        row_mask: The key of the bool mask that `rows` adds, which is True on real rows.
+        rows: Fill a short batch up to this many rows. Of several, such as `[8, 16, 32]`, a batch takes the least
+            that holds its samples.
+        row_mask: The key of the bool mask that `rows` adds, which is True on real rows. With None there is no mask,
+            so the samples need not be mappings, and `unbatch` returns filler rows as samples.
         max_bytes: A larger batch is refused before it is allocated.
 
     Examples:
@@ -82,7 +91,7 @@ class Collator(Batcher):
     types: Mapping[type, Any] | None = None
     lists: Literal["array", "transpose"] = "array"
     skip_none: bool = False
-    row_mask: str = "row_mask"
+    row_mask: str | None = "row_mask"
     max_bytes: int = MAX_BYTES
 
     _planner: ClassVar[Planner]
@@ -91,8 +100,8 @@ class Collator(Batcher):
     def __post_init__(self) -> None:
         super().__post_init__()
         choice("lists", self.lists, "array", "transpose")
-        if not isinstance(self.row_mask, str):
-            raise CollateError(f"row_mask must be the name of a key, but is {self.row_mask!r}.")
+        if not isinstance(self.row_mask, str | None):
+            raise CollateError(f"row_mask must be the name of a key or None, but is {self.row_mask!r}.")
         if self.types is not None:
             if not isinstance(self.types, Mapping) or not all(isinstance(cls, type) for cls in self.types):
                 raise CollateError(f"types must map classes to rules, but is {self.types!r}.")
@@ -110,15 +119,26 @@ class Collator(Batcher):
         if self.rows is not None:
             require_filler(settings.rules)
             require_filler({**settings.types, "default": default})
-        self._set(_planner=Planner(settings, self.backend, self.device, self.max_bytes, self.rows, self.row_mask))
+        planner = Planner(settings, self.backend, self.device, self.max_bytes, self._row_counts, self.row_mask)
+        self._set(_planner=planner)
+
+    @property
+    def _result_limit(self) -> int:
+        return max(self.max_bytes, MAX_BYTES)
+
+    @property
+    def _skips_none(self) -> bool:
+        return self.skip_none
 
     def _collate(self, samples: Any) -> Any:
         if type(samples) is not list or not samples:
             samples = as_samples(samples)
         if not self.skip_none or isinstance(samples, TableRows):
-            return self._planner.collate(samples)
+            return self._planner.run(samples).batch
         indices = [at for at, sample in enumerate(samples) if sample is not None]
-        return self._planner.collate(as_samples([samples[at] for at in indices]), indices)
+        if not indices:
+            raise CollateError(f"all {len(samples)} samples are None, so skip_none=True leaves the batch empty.")
+        return self._planner.run([samples[at] for at in indices], indices).batch
 
     def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
         return open_batch(batch, self._planner.settings, like, None if self.rows is None else self.row_mask)

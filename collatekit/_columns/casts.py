@@ -1,4 +1,4 @@
-"""Which values a conversion would change. Only a float may round."""
+"""Checks that a dtype conversion changes no value. Only a float may round."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ from .._backends import HOST, Array, Backend
 from .._base.dtypes import Info, contains, holds_integer, info
 from .._base.errors import CollateError
 
-CORE_CONVERTS = {"bool", "float32", "float64", *[f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]}
+CORE_CONVERTS = {"bool", "float16", "bfloat16", "float32", "float64"}
+CORE_CONVERTS |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 
 
 @cache
 def needs_check(source: str, target: str) -> bool:
-    """Whether the values decide if this conversion is faithful."""
+    """Return whether this conversion could change some values, so that they must be checked."""
     if contains(target, source):
         return False
     of, to = info(source), info(target)
@@ -26,11 +27,11 @@ def needs_check(source: str, target: str) -> bool:
 
 
 def first_misfit(compute: Backend, flat: Array, source: str, target: str) -> tuple[int, Any] | None:
-    """The position and value of the first element that `target` cannot hold."""
+    """Return the position and value of the first element that `target` cannot hold, or None if all fit."""
     if not needs_check(source, target) or not compute.has_values or not flat.shape[0]:
         return None
     of, to = info(source), info(target)
-    if compute is not HOST and _fits_where_it_lies(compute, flat, of, to):
+    if compute is not HOST and _fits_on_device(compute, flat, of, to):
         return None
     values = compute.to_host(flat)
     if values.dtype.isbuiltin == 2 or values.dtype == np.float16:
@@ -43,8 +44,8 @@ def first_misfit(compute: Backend, flat: Array, source: str, target: str) -> tup
     return (position, values[position].item()) if misfits[position] else None
 
 
-def _fits_where_it_lies(compute: Backend, flat: Array, of: Info, to: Info) -> bool:
-    """True if a summary shows that all values fit, so that they need not leave their device."""
+def _fits_on_device(compute: Backend, flat: Array, of: Info, to: Info) -> bool:
+    """Return True if a reduction shows that all values fit, so that they need not leave their device."""
     xp = compute.xp
     with compute.scope():
         if of.kind == to.kind == "f" and of.itemsize > 1 and to.infinite:
@@ -57,6 +58,7 @@ def _fits_where_it_lies(compute: Backend, flat: Array, of: Info, to: Info) -> bo
 
 
 def _plainly_fits(values: Array, of: Info, to: Info) -> bool:
+    """Return True if the least and the greatest value show that all fit."""
     if of.kind == "c" or (of.kind == "f" and to.kind not in "fc"):
         return False
     low, high = values.item(values.argmin()), values.item(values.argmax())
@@ -66,8 +68,11 @@ def _plainly_fits(values: Array, of: Info, to: Info) -> bool:
 
 
 def _misfits(values: Array, to: Info) -> Array:
+    """Return a mask of the values that the target dtype cannot hold."""
+    if values.dtype.kind == "c" == to.kind:
+        return _misfits(values.real, to) | _misfits(values.imag, to)
     if values.dtype.kind == "c":
-        return _misfits(values.real, to) | (_misfits(values.imag, to) if to.kind == "c" else values.imag != 0)
+        return _misfits(values.real, to) | (values.imag != 0)
     if values.dtype.kind == "f":
         if to.kind in "fc":
             over = np.abs(values) >= to.overflow
@@ -81,7 +86,7 @@ def _misfits(values: Array, to: Info) -> Array:
 
 
 def scalar_fits(value: Any, target: str) -> bool:
-    """The same test for one Python number."""
+    """Return whether the dtype can hold this Python number."""
     if isinstance(value, int):
         return holds_integer(target, value)
     flat = np.array([value])
@@ -89,20 +94,21 @@ def scalar_fits(value: Any, target: str) -> bool:
 
 
 @cache
-def core_bounds(source: str, target: str) -> tuple[float, float] | Literal[False] | None:
-    """The range that the core holds values to before it converts them: None if any value fits, False if it cannot.
+def core_bounds(source: str, target: str) -> tuple[float, float, int] | Literal[False] | None:
+    """Return the range that `Table.within` must confirm before the core converts between these dtypes.
 
-    The range may be narrower than what fits. Python then finds out.
+    It is None if any value fits, and False if the core cannot convert. The range may be narrower than what fits, and
+    Python then checks the values itself.
     """
     if source == target:
         return None
     if source not in CORE_CONVERTS or target not in CORE_CONVERTS:
         return False
-    of, to = info(source), info(target)
-    if of.kind == "f" and to.kind != "f":
-        return False
     if not needs_check(source, target):
         return None
+    of, to = info(source), info(target)
+    if to.kind != "f":
+        return to.low - 1.0, to.high + 1.0, 0
     if of.kind == "f":
-        return -to.overflow, to.overflow
-    return (-(2.0**to.digits), 2.0**to.digits) if to.kind == "f" else (to.low - 1.0, to.high + 1.0)
+        return -to.overflow, to.overflow, to.digits
+    return -(2.0**to.digits), 2.0**to.digits, 0

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from types import NoneType
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 
 from .. import _native
 from .._backends import HOST, Backend, backend_named, kernel, library_of, place_of
 from .._base.errors import MAX_DEPTH, CollateError, Path
-from .._tables.reading import EMPTY_BATCH, is_table, refuse_bundle
-from .._tables.whole import Whole
+from .._native import Table
+from .._tables.arrays import Arrays
+from .._tables.whole import Whole, deferred
 from .._tree import kind_of
 from .destination import Destination
 
-if TYPE_CHECKING:
-    from .._native._core import Table
-
-FOR_TABLES = "For a table or a mapping of columns, a collator has from_columns."
 _ON_HOST = {int, float, bool, str, np.ndarray}
+_FOR_NONE: dict[Path | None, str] = {None: "Leave it out.", (): "Leave it out, as skip_none=True does."}  # by path
 UNREAD: Any = object()
 
 
@@ -30,9 +27,8 @@ class Field:
 
     whole: Any = None  # the table's column that the values are, if they are one
     __slots__ = (
-        "_dtypes",
-        "_table",
         "destination",
+        "known_table",
         "numbers",
         "path",
         "present",
@@ -57,8 +53,7 @@ class Field:
         self.sample_indices = sample_indices  # each value's index among the user's samples, where the two differ
         self.row_count = row_count or len(values)  # of the batch, filler rows included
         self.numbers: Any = None  # its Python numbers, if they were read to find its rule
-        self._table: Table | None = UNREAD
-        self._dtypes: set[Any] | None = None
+        self.known_table: Table | None = UNREAD
         self.rows: Sequence[int] = range(len(values))
         self.types = set(map(type, values))
         if NoneType in self.types:
@@ -67,42 +62,32 @@ class Field:
             self.present = [values[row] for row in self.rows]
 
     def table(self) -> Table | None:
-        """The values as the compiled core reads them. None if it is not in use, or declines."""
-        if self._table is UNREAD:
-            core = _native.core
-            self._table = (
-                core.read(self.values, self.destination.copy_limit, True, False) if core and HOST.tuned else None
-            )
-        return self._table
+        """Return the values as the compiled core reads them. None if it is not in use, or declines."""
+        if self.known_table is UNREAD:
+            self.known_table = read_by_core(self.values, self.destination)
+        return self.known_table
 
     def kernel_table(self) -> Table | None:
         """As `table`, but with the kernel on, tensors may lie on a GPU. Only the kernel can write from that."""
-        table, core = self.table(), _native.core
-        if table is None and kernel.ENABLED and core and HOST.tuned and self.whole is None:
-            return core.read(self.values, self.destination.copy_limit, True, True)
-        return table
-
-    def dtypes(self) -> set[Any]:
-        """Those of its values, which must be arrays."""
-        if self._dtypes is None:
-            self._dtypes = {value.dtype for value in self.present}
-        return self._dtypes
+        if self.table() is None and kernel.ENABLED and self.whole is None:
+            return read_by_core(self.values, self.destination, any_device=True)
+        return self.table()
 
     def only_type(self) -> type | None:
         """The type of every sample's value, if they all have one, and the same."""
-        return type(self.values[0]) if len(self.types) == 1 and self.present is self.values else None
+        return next(iter(self.types)) if len(self.types) == 1 and self.present is self.values else None
 
     def child(self, step: Any, values: Sequence[Any]) -> Field:
         """A field of the containers that this one holds."""
-        return Field(values, self.destination, (*(self.path or ()), step), self.sample_indices, self.row_count)
+        return open_field(values, self.destination, (*(self.path or ()), step), self.sample_indices, self.row_count)
 
     def with_values(
         self, values: Sequence[Any], sample_indices: Sequence[int] | None = None, row_count: int | None = None
     ) -> Field:
         """The same field with other values. With `sample_indices` they need not be one for each sample."""
         if sample_indices is None:
-            return Field(values, self.destination, self.path, self.sample_indices, self.row_count)
-        return Field(values, self.destination, self.path, sample_indices, row_count)
+            sample_indices, row_count = self.sample_indices, self.row_count
+        return open_field(values, self.destination, self.path, sample_indices, row_count)
 
     def sample_index(self, row: int) -> int:
         return int(row) if self.sample_indices is None else self.sample_indices[row]
@@ -119,9 +104,7 @@ class Field:
 
     def require_all(self) -> None:
         if self.present is not self.values:
-            fix = "Give the field a rule with optional=True, or use Keep()."
-            if not self.path:
-                fix = "Leave it out" + ("." if self.path is None else ", as skip_none=True does.")
+            fix = _FOR_NONE.get(self.path, "Give the field a rule with optional=True, or use Keep().")
             raise self.error(self.first_absent(), f"found None, but expected data.\n{fix}")
 
     def foreign_place(self) -> Backend | None:
@@ -145,8 +128,76 @@ class Field:
         self.destination.bytes_left -= nbytes
 
     def too_large(self, nbytes: int, largest: int | None) -> CollateError:
-        blame = "" if largest is None else "this is the longest sample, and "
-        return self.error(largest, blame + self.destination.excess(nbytes))
+        if largest is None:
+            return self.error(None, self.destination.excess(nbytes))
+        return self.error(largest, f"this is the longest sample, and {self.destination.excess(nbytes)}")
+
+
+class TableField(Field):
+    """A field that is a table's column. It answers from the column's type and buffers, and not from its rows."""
+
+    __slots__ = ("whole",)
+
+    def __init__(
+        self,
+        values: Any,
+        destination: Destination,
+        path: Path | None = None,
+        sample_indices: Sequence[int] | None = None,
+        row_count: int | None = None,
+    ) -> None:
+        super().__init__((), destination, path, sample_indices, row_count or len(values))
+        self.values = self.present = self.whole = values
+        self.rows = range(len(values))
+        self.types = {values.cls}
+        if values.cls is None:  # only the rows tell, and a dropped column never needs them
+            del self.types, self.present, self.rows
+        elif values.absent is not None:
+            rows = np.flatnonzero(~values.absent)
+            self.rows = deferred(len(rows), rows.tolist)
+            self.present = deferred(len(rows), lambda: [row for row in values if row is not None])
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("types", "present", "rows"):
+            raise AttributeError(name)
+        plain = Field(self.values.rows, self.destination)  # type: ignore[attr-defined]
+        self.values, self.present, self.types, self.rows = plain.values, plain.present, plain.types, plain.rows
+        return getattr(self, name)
+
+    def table(self) -> Table | None:
+        if not isinstance(self.whole, Arrays):
+            return super().table()
+        if self.known_table is UNREAD:
+            self.known_table = self.whole.table(self.destination.copy_limit) if _native.core and HOST.tuned else None
+        return self.known_table
+
+    def first_absent(self) -> int:
+        return super().first_absent() if self.whole.absent is None else int(self.whole.absent.argmax())
+
+    def foreign_place(self) -> Backend | None:
+        if not isinstance(self.whole, Arrays):
+            return super().foreign_place()
+        place = place_of(self.whole.chunks[0])
+        return None if place is HOST else place
+
+
+def open_field(
+    values: Any,
+    destination: Destination,
+    path: Path | None = None,
+    sample_indices: Sequence[int] | None = None,
+    row_count: int | None = None,
+) -> Field:
+    """Return the field of these values, which may be a table's column."""
+    cls = TableField if isinstance(values, Whole) else Field
+    return cls(values, destination, path, sample_indices, row_count)
+
+
+def read_by_core(values: Sequence[Any], destination: Destination, any_device: bool = False) -> Table | None:
+    """Return the core's table of these values. None if the core is not in use, or declines."""
+    if _native.core is None or not HOST.tuned:
+        return None
+    return _native.core.read(values, destination.copy_limit, True, any_device)
 
 
 def follow_first_foreign(fields: Iterable[Field]) -> None:
@@ -156,23 +207,3 @@ def follow_first_foreign(fields: Iterable[Field]) -> None:
         if place is not None and (destination.named is None or destination.named.name == place.name):
             destination.default = place
             return
-
-
-def iterate(samples: Any) -> Iterator[Any]:
-    """Text, sets and mappings iterate too, but not over samples in an order."""
-    refuse_bundle(samples, None)
-    if not isinstance(samples, str | bytes | set) and not is_table(samples):
-        with contextlib.suppress(TypeError):
-            return iter(samples)
-    columns = f"\n{FOR_TABLES}" if is_table(samples) else ""
-    raise CollateError(f"expected a list of samples, but found {type(samples).__name__}.{columns}")
-
-
-def as_samples(samples: Any) -> Sequence[Any]:
-    if type(samples) is not list and type(samples) is not tuple:
-        if isinstance(samples, Whole):
-            return cast("Sequence[Any]", samples)
-        samples = list(iterate(samples))
-    if not samples:
-        raise CollateError(EMPTY_BATCH)
-    return samples

@@ -1,4 +1,4 @@
-"""A table library's array or frame, where it is one sample's value. Its own conversion to NumPy may change it."""
+"""Checks of a sample's value that is an Arrow or polars array or frame, which conversion to NumPy may change."""
 
 from __future__ import annotations
 
@@ -11,12 +11,14 @@ from .field import Field
 
 
 def require_faithful(field: Field, row: int) -> None:
-    """Refuse what `np.asarray` would turn into other numbers, or pair with other columns."""
+    """Raise if `np.asarray` would change this sample's numbers, or its columns differ from the first sample's."""
     value = field.values[row]
     library, kind = table_kind(type(value))
     if kind is None or library == "pandas":
         return
-    columns = [value] if kind == "column" else value.columns if library == "pyarrow" else list(value)
+    columns = [value]
+    if kind != "column":
+        columns = value.columns if library == "pyarrow" else list(value)
     if any(_holds_null(column, library) for column in columns):
         raise field.error(
             row, f"found a {type(value).__name__} that holds a null, which no array can.\nFill or drop its nulls."

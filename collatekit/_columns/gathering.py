@@ -15,7 +15,7 @@ from .._base.errors import CollateError
 from .._base.offsets import Shape
 from .._tables.arrays import Arrays
 from .._tree import kind_of, refusal_of
-from .column import Column, Declared
+from .column import ArrayColumn, Declared, FlatColumn, PartsColumn
 from .field import Field
 from .foreign import require_faithful
 from .numbers import SEQUENCES, Numbers, require_regular, scan, unfold
@@ -23,8 +23,8 @@ from .numbers import SEQUENCES, Numbers, require_regular, scan, unfold
 
 def read_arrays(
     field: Field, dtype: str | None = None, shape: Declared | None = None, kind: str = "i", defer: bool = False
-) -> Column:
-    """`read`, without the core."""
+) -> ArrayColumn:
+    """Read the field in Python, without the core. The arguments are those of `read`."""
     whole = field.whole
     if isinstance(whole, Arrays) and (shapes := whole.shape_list()) is not None:
         column = _whole(field, whole, shapes, dtype, defer)
@@ -38,7 +38,7 @@ def read_arrays(
     return column.replace(declared=shape)
 
 
-def _values(field: Field, dtype: str | None, kind: str, defer: bool) -> Column:
+def _values(field: Field, dtype: str | None, kind: str, defer: bool) -> ArrayColumn:
     if field.whole is not None:
         field = field.with_values(list(field.values))
     if field.types != {np.ndarray}:
@@ -55,22 +55,21 @@ def _values(field: Field, dtype: str | None, kind: str, defer: bool) -> Column:
     return _mixture(field, dtype)
 
 
-def _whole(field: Field, whole: Arrays, shapes: list[Shape], dtype: str | None, defer: bool) -> Column:
+def _whole(field: Field, whole: Arrays, shapes: list[Shape], dtype: str | None, defer: bool) -> ArrayColumn:
     """A table's column, by one copy of its buffers."""
     if whole.keeps_dtype:
         chunks = Field(whole.chunks, field.destination, field.path)
         output, compute, arrays = _gather(chunks, whole.chunks, chunks.rows)
-        arrays = HOST.lower(arrays)[1] if compute is HOST else arrays
+        if compute is HOST:
+            arrays = HOST.lower(arrays)[1]
     else:
         output, compute, arrays = field.destination.output(), HOST, whole.chunks
     found = compute.dtype_name(arrays[0].dtype)
-    column = Column(field, compute, output, found, shapes, field.rows)
+    column = ArrayColumn(field, compute, output, found, shapes, field.rows)
     column.require_affordable_copy(found)
-    column = column.replace(flat=compute.flatten(arrays))
-    target = output.resolve_dtype(
-        dtype or (found if whole.keeps_dtype else default_dtype_for(output, info(found).kind))
-    )
-    column = column.replace(wanted=target) if defer else in_wanted_dtype(column, target)
+    if dtype is None and not whole.keeps_dtype:
+        dtype = default_dtype_for(output, info(found).kind)
+    column = in_wanted_dtype(column.with_flat(compute.flatten(arrays)), output.resolve_dtype(dtype or found), defer)
     return column if whole.keeps_dtype and len(whole.levels) < 2 else _without_blanks(column)
 
 
@@ -88,19 +87,19 @@ def refuse_unfaithful(field: Field) -> None:
 
 def _numbers(
     field: Field, numbers: Numbers, output: Backend, dtype: str | None, kind: str, defer: bool = False
-) -> Column:
+) -> ArrayColumn:
     flat, shapes, rows = numbers.flat, numbers.shapes, field.rows
-    target = output.resolve_dtype(dtype) if dtype else default_dtype_for(output, numbers.kind or kind)
-    column = Column(field, HOST, output, HOST.dtype_name(flat.dtype), shapes, rows, flat=flat)
+    target = output.resolve_dtype(dtype or default_dtype_for(output, numbers.kind or kind))
+    column = FlatColumn(field, HOST, output, HOST.dtype_name(flat.dtype), shapes, rows, flat)
     for position, value in numbers.integers:
         if not holds_integer(target, value):
             raise column.misfit(position, value, target)
     if numbers.kind is None:
         column = column.replace(flat=np.empty(0, HOST.storage(target)), dtype=target)
-    return _without_blanks(column.replace(wanted=target) if defer else column.converted(target))
+    return _without_blanks(in_wanted_dtype(column, target, defer))
 
 
-def _without_blanks(column: Column) -> Column:
+def _without_blanks(column: ArrayColumn) -> ArrayColumn:
     shapes, rows = column.shapes, column.rows
     if not (shapes and shapes[0] and (0,) in shapes):
         return column
@@ -112,12 +111,13 @@ def _without_blanks(column: Column) -> Column:
 
 
 def default_dtype_for(output: Backend, kind: str) -> str:
-    return "bool" if kind == "b" else output.default_dtype("i" if kind == "u" else kind)
+    """Return the dtype that Python numbers of this kind become there."""
+    return "bool" if kind == "b" else output.default_dtype(kind.replace("u", "i"))
 
 
 def _arrays(
     field: Field, arrays: Sequence[Array], rows: Sequence[int], dtype: str | None, defer: bool = False
-) -> Column:
+) -> ArrayColumn:
     output, compute, arrays = _gather(field, arrays, rows)
     if (
         compute is HOST
@@ -126,40 +126,40 @@ def _arrays(
         and arrays[0].dtype.kind in "biufc"
     ):
         flat = np.array(arrays)
-        column = Column(field, HOST, output, HOST.dtype_name(flat.dtype), [()] * len(rows), rows, flat=flat)
-        return column.converted(output.resolve_dtype(dtype or column.dtype))
-    found = distinct([array.dtype for array in arrays])
+        scalars = FlatColumn(field, HOST, output, HOST.dtype_name(flat.dtype), [()] * len(rows), rows, flat)
+        return scalars.converted(output.resolve_dtype(dtype or scalars.dtype))
+    dtypes, shapes = compute.headers(arrays)
+    found = distinct(dtypes)
     if compute is HOST and not (field.types == {np.ndarray} and all(each.isnative for each in found)):
         arrays = HOST.lower(arrays)[1]
-    shapes = [array.shape for array in arrays]
     try:
         names = {compute.dtype_name(each) for each in found}
-    except CollateError as error:
-        odd = next(at for at, array in enumerate(arrays) if not compute.knows(array.dtype))
-        raise field.error(rows[odd], str(error)) from None
+    except CollateError:  # again, to name the sample
+        names = {_dtype_name(field, row, compute, array) for row, array in zip(rows, arrays, strict=True)}
     target = dtype or promote(names)
     if target is None:
         raise _no_common_dtype(field, [compute.dtype_name(array.dtype) for array in arrays], rows)
     target = output.resolve_dtype(target)
-    column = Column(field, compute, output, names.pop(), shapes, rows, arrays)
+    column: ArrayColumn = PartsColumn(field, compute, output, names.pop(), shapes, rows, arrays)
     if names:
         column = _unified(column, target)
-    return column.replace(wanted=target) if defer else in_wanted_dtype(column, target)
+    return in_wanted_dtype(column, target, defer)
 
 
-def in_wanted_dtype(column: Column, dtype: str) -> Column:
-    """Another library gets its arrays through NumPy, so they are converted there."""
-    if column.compute.name != column.output.name:
+def in_wanted_dtype(column: ArrayColumn, dtype: str, defer: bool = False) -> ArrayColumn:
+    """Convert the column. With `defer`, only note the dtype as its `wanted`."""
+    if defer:
+        return column.replace(wanted=dtype)
+    if column.compute.name != column.output.name:  # another library gets its arrays through NumPy
         column = column.moved(HOST)
     return column.converted(dtype)
 
 
 def _gather(field: Field, arrays: Sequence[Array], rows: Sequence[int]) -> tuple[Backend, Backend, Sequence[Array]]:
-    """Where the batch belongs, and the arrays on one backend that can work on them."""
+    """Return where the batch belongs, one backend that can work on all the arrays, and the arrays there."""
     if field.types == {np.ndarray}:
         return field.destination.output(HOST), HOST, arrays
-    examples = {type(array): array for array in arrays} if len(field.types) > 1 else {None: arrays[0]}
-    libraries = set(map(library_of, examples.values()))
+    libraries = {library_of(array) for array in dict(zip(map(type, arrays), arrays, strict=True)).values()}
     library = libraries.pop()
     source = None if libraries or library.refusal(arrays) else library.locate(arrays)
     if source is HOST:
@@ -181,11 +181,22 @@ def _gather(field: Field, arrays: Sequence[Array], rows: Sequence[int]) -> tuple
         )
     outputs = {field.destination.output(source) for source in sources}
     output = outputs.pop() if len(outputs) == 1 else field.destination.output()
-    compute = output if output.keeps_gradients or output.accelerator else HOST
-    names = [source.dtype_name(each.dtype) for each, source in zip(arrays, sources, strict=True)]
+    compute: Backend = HOST
+    if output.accelerator and any(source.accelerator for source in sources):
+        compute = output
+    elif output.keeps_gradients:  # host samples for an accelerator are sent as one batch
+        compute = output.at("cpu")
+    names = [_dtype_name(field, *each) for each in zip(rows, sources, arrays, strict=True)]
     if compute is not HOST and any(compute.resolve_dtype(name) != name for name in set(names)):
         compute = compute.at("cpu")  # the device would narrow them before they are checked
     return output, compute, list(map(compute.adopt, arrays, sources, names))
+
+
+def _dtype_name(field: Field, row: int, source: Backend, array: Array) -> str:
+    try:
+        return source.dtype_name(array.dtype)
+    except CollateError as error:
+        raise field.error(row, str(error)) from None
 
 
 def _no_common_dtype(field: Field, names: Sequence[str], rows: Sequence[int]) -> CollateError:
@@ -199,7 +210,7 @@ def _no_common_dtype(field: Field, names: Sequence[str], rows: Sequence[int]) ->
     )
 
 
-def _unified(column: Column, target: str) -> Column:
+def _unified(column: ArrayColumn, target: str) -> ArrayColumn:
     """Bring samples of several dtypes to one, with one check and one conversion for each dtype."""
     compute, arrays = column.compute, list(column.as_parts())
     column.require_affordable_copy(target)
@@ -208,13 +219,13 @@ def _unified(column: Column, target: str) -> Column:
         groups.setdefault(compute.dtype_name(each.dtype), []).append(at)
     for name, members in groups.items():
         parts, rows = [arrays[at] for at in members], [column.rows[at] for at in members]
-        group = Column(column.field, compute, column.output, name, [part.shape for part in parts], rows, parts)
+        group = PartsColumn(column.field, compute, column.output, name, [part.shape for part in parts], rows, parts)
         for at, part in zip(members, group.converted(target).as_parts(), strict=True):
             arrays[at] = part
-    return column.replace(parts=arrays, dtype=target)
+    return column.with_parts(arrays).replace(dtype=target)
 
 
-def _mixture(field: Field, dtype: str | None) -> Column:
+def _mixture(field: Field, dtype: str | None) -> ArrayColumn:
     """Arrays beside Python numbers, lists of arrays, and objects that convert to arrays."""
     values = list(field.values)
     python: list[Any] = [None] * len(values)
@@ -237,19 +248,18 @@ def _mixture(field: Field, dtype: str | None) -> Column:
     return merged(column.replace(field=field, blanks=extra.blanks), extra)
 
 
-def merged(column: Column, extra: Column) -> Column:
-    """With the samples of another column of the same dtype, which fill other rows."""
+def merged(column: ArrayColumn, extra: ArrayColumn) -> ArrayColumn:
+    """Add the samples of another column of the same dtype, which fill other rows."""
     if not extra.rows:
         return column
     arrays = [*column.as_parts(), *extra.moved(column.compute).as_parts()]
     by_row = dict(zip([*column.rows, *extra.rows], arrays, strict=True))
     rows = sorted(by_row)
-    parts = [by_row[row] for row in rows]
-    return column.replace(rows=rows, parts=parts, flat=None, shapes=[part.shape for part in parts])
+    return column.with_parts([by_row[row] for row in rows]).replace(rows=rows)
 
 
 def _as_array(field: Field, row: int, dtype: str | None) -> Array:
-    """One sample as an array, or None if it is Python numbers."""
+    """Return one sample as an array, or None if it is Python numbers."""
     value = field.values[row]
     sample = unfold(field, row, SEQUENCES)
     if sample.python:
@@ -265,7 +275,8 @@ def _as_array(field: Field, row: int, dtype: str | None) -> Array:
                 f"To pad them: {field.fix('Pad(nested=True)', 'Collator(Pad(nested=True))')}. "
                 "To leave it a list: Keep().",
             )
-        return items.deliver(items.compute.reshape(items.as_flat(), (*sample.shape, *shape)), None)
+        stacked = items.compute.reshape(items.as_flat(), (*sample.shape, *shape))
+        return stacked if items.output.uploads_from(items.compute) else items.deliver(stacked, None)
     if type(value).__module__.partition(".")[0] == "pandas":
         raise field.error(
             row, f"found a pandas {type(value).__name__}, whose labels or gaps would be lost.\nPass to_numpy()."
@@ -278,9 +289,11 @@ def _as_array(field: Field, row: int, dtype: str | None) -> Array:
     if sample.shape and any(issubclass(cls, SEQUENCES) for cls in sample.types):
         raise field.error(row, "its lists are nested unevenly, so it is no array.\nUse Keep().")
     odd = next(leaf for leaf in sample.leaves if kind_of(type(leaf)) != "number")
-    name = "None" if odd is None else type(odd).__name__
+    name = type(odd).__name__.replace("NoneType", "None")
+    if sample.shape:
+        name = f"a list that holds {name}"
     raise field.error(
         row,
-        f"found {f'a list that holds {name}' if sample.shape else name}, but expected an array or numbers.\n"
+        f"found {name}, but expected an array or numbers.\n"
         f"To leave it a list: {field.fix('Keep()', 'Collator(Keep())')}.",
     )

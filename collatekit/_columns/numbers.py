@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import array
-import struct
 from collections import deque
 from collections.abc import Sequence
 from itertools import chain
@@ -18,11 +16,12 @@ from .field import Field
 
 LISTS = (list, deque)
 SEQUENCES = (list, deque, tuple, range)  # what a rule reads as array data
-_SCALARS = {float: ("f", np.float64), bool: ("b", np.bool_), complex: ("c", np.complex128)}
 _NUMPY_SCALARS = (np.integer, np.inexact, np.bool_)
 
 
 class Numbers(NamedTuple):
+    """All numbers of a field in one flat array, with each sample's shape."""
+
     flat: np.ndarray[Any, Any]
     shapes: list[Shape]
     kind: str | None  # b, i, f or c; None if there is not one number
@@ -30,6 +29,8 @@ class Numbers(NamedTuple):
 
 
 class Unfolded(NamedTuple):
+    """One sample's nested lists, flattened: their shape, their leaves and the leaves' types."""
+
     shape: Shape
     leaves: Sequence[Any]
     types: set[type]
@@ -41,7 +42,7 @@ class Unfolded(NamedTuple):
 
     @property
     def python(self) -> bool:
-        """NumPy scalars among Python numbers count as those. Alone they keep their dtype."""
+        """Whether it counts as Python numbers. NumPy scalars among those do, but alone they keep their dtype."""
         return self.numeric and (not self.types or any(kind_of(cls) == "number" for cls in self.types))
 
 
@@ -70,22 +71,11 @@ def unfold(field: Field, row: int, sequences: tuple[type, ...]) -> Unfolded:
 
 
 def scan(field: Field, sequences: tuple[type, ...] = SEQUENCES) -> Numbers | None:
-    """The field's numbers, or None if it holds anything else."""
-    values, types = field.present, field.types
-    if len(types) == 1:
-        (cls,) = types
-        if cls in _SCALARS:
-            kind, dtype = _SCALARS[cls]
-            return Numbers(np.fromiter(values, dtype, len(values)), [()] * len(values), kind)
-        if cls is int and (flat := _pack([list(values)])) is not None:
-            return Numbers(flat, [()] * len(values), "i")
-        if cls is list and {type(items[0]) for items in values if items} == {int}:
-            sizes = list(map(len, values))
-            if not field.destination.may_copy(8 * sum(sizes)):
-                raise field.too_large(8 * sum(sizes), field.rows[sizes.index(max(sizes))])
-            if (flat := _pack(values)) is not None:
-                return Numbers(flat, list(zip(sizes)), "i")
-    shapes, types = [], set()
+    """Return the field's Python numbers, or None if it holds anything else."""
+    if field.types in ({int}, {float}, {bool}):
+        return _to_numbers(field, list(field.present), [()] * len(field.rows), field.types)
+    shapes: list[Shape] = []
+    types: set[type] = set()
     leaves: list[Any] = []
     for row in field.rows:
         sample = unfold(field, row, sequences)
@@ -97,7 +87,7 @@ def scan(field: Field, sequences: tuple[type, ...] = SEQUENCES) -> Numbers | Non
         shapes.append(sample.shape)
         leaves += sample.leaves
         types |= sample.types
-    return _mixed(field, leaves, shapes, types)
+    return _to_numbers(field, leaves, shapes, types)
 
 
 def _has_python_scalars(field: Field) -> bool:
@@ -114,23 +104,8 @@ def require_regular(field: Field, row: int, sample: Unfolded) -> None:
         )
 
 
-def _pack(lists: Sequence[list[int]]) -> np.ndarray[Any, Any] | None:
-    """Lists of ints as int64, or None if one holds something else. Both packers refuse floats."""
-    try:
-        try:
-            words = array.array("Q")  # twice as fast as any signed format
-            for items in lists:
-                words.fromlist(items)
-        except OverflowError:
-            packed = bytearray().join([struct.Struct(f"{len(items)}q").pack(*items) for items in lists])
-            return np.frombuffer(packed, np.int64)
-    except (TypeError, struct.error):
-        return None
-    flat = np.frombuffer(words, np.int64)
-    return flat if flat[flat.argmin()] >= 0 else None
-
-
-def _mixed(field: Field, leaves: list[Any], shapes: list[Shape], types: set[type]) -> Numbers:
+def _to_numbers(field: Field, leaves: list[Any], shapes: list[Shape], types: set[type]) -> Numbers:
+    """Return the leaves in one dtype that holds them all: bool, or the widest of its kind. Raise if none does."""
     if any(issubclass(cls, np.generic) for cls in types):
         leaves = [leaf.item() if isinstance(leaf, np.generic) else leaf for leaf in leaves]
         types = set(map(type, leaves))
@@ -162,6 +137,6 @@ def _mixed(field: Field, leaves: list[Any], shapes: list[Shape], types: set[type
 
 
 def row_at(rows: Sequence[int], shapes: Sequence[Shape], position: int) -> int:
-    """The sample that holds this position of the flattened samples."""
+    """Return the row of the sample that holds this position of the flattened samples."""
     ends = np.cumsum([np.prod(shape, dtype=np.int64) for shape in shapes])
     return rows[int(np.searchsorted(ends, position, side="right"))]

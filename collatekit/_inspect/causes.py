@@ -9,14 +9,18 @@ from typing import Any
 import numpy as np
 
 from .._batches.view import BatchView
-from .._views.flattened import FlattenedView
-from .._views.joined import JoinedView
-from .._views.padded import PaddedView
+from .._layouts.concat.view import JoinedView
+from .._layouts.flattened.view import FlattenedView
+from .._layouts.pad.flatten_view import SequenceRowsView
+from .._layouts.pad.view import PaddedView
 
 DROPOUT = "The model gives two results for one batch: dropout or other noise is on. Call eval(), or turn training off."
 _TOGETHER = (
     "Documents that share a row attend to each other. An all-ones attention_mask joins them, as does use_cache=True "
     "in transformers. Pass position_ids and no 2-D mask, or the mask that segment_mask makes."
+)
+_NO_ATTENTION = (
+    "State-space, convolution and linear attention layers, and ALiBi, read no documents from positions. Pad for those."
 )
 _NO_LIKE = "The output has an entry for each token, but like= does not name its field."
 _FLASH = "Flash attention reads packed rows only by cu_seq_lens_q and its kin: pass cu_seq_lens=True."
@@ -34,25 +38,31 @@ _ROUNDING = "If the difference is small, it may be rounding in half precision. T
 
 
 def likely_causes(view: BatchView, batch: Any, is_by_token: bool) -> list[str]:
-    views, causes = [leaf.view for leaf in view.leaves], []
-    padded = [each for each in views if isinstance(each, PaddedView)]
+    """Return the explanations that fit this batch's layout, the most specific first."""
+    views = [leaf.view for leaf in view.leaves]
+    applies: dict[str, bool] = {}
+    padded = _padded_views(view)
     if view.segments is not None or any(isinstance(each, FlattenedView) for each in views):
-        causes += [_NO_LIKE] * (not is_by_token)
-        causes.append(_TOGETHER)
+        applies = {_NO_LIKE: not is_by_token, _TOGETHER: True, _NO_ATTENTION: True}
         if view.segments is not None:
             owners, rows = view.segments.pieces[:2]
-            causes += [_FLASH] * (isinstance(batch, Mapping) and "cu_seq_lens_q" not in batch)
-            causes += [_CUT] * (len(np.unique([owners, rows], axis=1)[0]) > view.segments.sample_count)
-            causes += [_ORDER] * any(isinstance(each, JoinedView) for each in views)
+            applies |= {
+                _FLASH: isinstance(batch, Mapping) and "cu_seq_lens_q" not in batch,
+                _CUT: len(np.unique([owners, rows], axis=1)[0]) > view.segments.sample_count,
+                _ORDER: any(isinstance(each, JoinedView) for each in views),
+            }
     elif padded:
-        causes += [_POSITIONS] * any(each.spec.side != "right" for each in padded)
-        causes += [_MEAN] * (not is_by_token)
-        causes.append(_MASK if any(each.extras for each in padded) else _NO_MASK)
-    return [*causes, _ACROSS, _ROUNDING]
+        applies = {
+            _POSITIONS: any(each.spec.side != "right" for each in padded),
+            _MEAN: not is_by_token,
+            _MASK: any(each.extras for each in padded),
+            _NO_MASK: not any(each.extras for each in padded),
+        }
+    return [cause for cause in applies if applies[cause]] + [_ACROSS, _ROUNDING]
 
 
 def blind_spot(view: BatchView, alone: Sequence[BatchView]) -> str | None:
-    """Why the samples meet nothing in the batch that they do not meet alone, if that is so."""
+    """Return why this batch cannot show a fault that batching causes, or None if it can."""
     if view.segments is not None:
         rows = np.unique(view.segments.pieces[:2], axis=1)[1]
         return "no two samples share a packed row. Use shorter ones" if len(set(rows.tolist())) == len(rows) else None
@@ -62,5 +72,10 @@ def blind_spot(view: BatchView, alone: Sequence[BatchView]) -> str | None:
 
 
 def _widths(view: BatchView) -> list[int]:
-    padded = [leaf.view for leaf in view.leaves if isinstance(leaf.view, PaddedView)]
-    return [math.prod(each.values.shape) // max(view.count or 1, 1) for each in padded]
+    return [math.prod(each.values.shape) // max(each.lead[0], 1) for each in _padded_views(view)]
+
+
+def _padded_views(view: BatchView) -> list[PaddedView]:
+    views = [leaf.view for leaf in view.leaves]
+    views += [each.inner for each in views if isinstance(each, SequenceRowsView)]
+    return [each for each in views if isinstance(each, PaddedView)]

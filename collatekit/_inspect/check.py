@@ -5,22 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from .._arrays.batch_array import BatchArray
+from .._backends import is_array
 from .._base.errors import MAX_DEPTH, CollateError, Path, located
+from .._base.options import is_key
 from .._base.warn import warn
-from .._batches.view import BatchView
-from .._collator.batcher import Batcher, view_of
+from .._batches.view import BatchView, Member, follow
+from .._collator.base import BaseCollator
 from .._collator.collator import Collator
-from .._columns.field import as_samples
-from .._recipes.draws import Random
-from .._tree import children, is_array, kind_of, map_arrays
-from .._views.field import FieldView, plain_view
-from .._views.like import field_named
-from .._views.record import Member, follow
+from .._collator.draws import Random
+from .._collator.inside import edited, own_code_of, renamed, view_of, without_own_code
+from .._columns.sources import as_samples
+from .._layouts.batch_array import BatchArray
+from .._layouts.like import field_named
+from .._layouts.view import FieldView, plain_view
+from .._tree import children, kind_of, map_arrays
 from .causes import DROPOUT, blind_spot, likely_causes
 
 Results = dict[Path, np.ndarray[Any, Any]]  # one sample's arrays, on the host
@@ -53,15 +56,18 @@ def check(
         >>> ck.check(ck.CausalLM(0), model, [[1, 2, 3], [4, 5]])
         0.0
     """
-    if not isinstance(collator, Batcher) or not callable(model):
+    if not isinstance(collator, BaseCollator) or not callable(model):
         raise CollateError(
             f"check takes a Collator, a text recipe or a Pack, and then a function, but found {collator!r}."
         )
     if not isinstance(tolerance, Real) or not tolerance >= 0:
         raise CollateError(f"tolerance must be a number of at least 0, but is {tolerance!r}.")
-    if not isinstance(like, Mapping | None):
+    if not isinstance(like, Mapping | None) or not all(map(is_key, (like or {}).values())):
         raise CollateError(f"like must map each output to a field, as in {{'logits': 'input_ids'}}, but is {like!r}.")
-    given, like = list(as_samples(samples)), dict(like or {})
+    # Each sample is edited once, so that both runs see the same draws.
+    given, model = edited(collator, as_samples(samples)), _after_renaming(collator, model)
+    like = {name: own_code_of(collator).restored_field(field) for name, field in (like or {}).items()}
+    collator = without_own_code(collator)
     batch = collator(given)
     numbers = [at for at, sample in enumerate(given) if sample is not None]
     if len(numbers) < 2:
@@ -99,6 +105,11 @@ def check(
     )
 
 
+def _after_renaming(collator: BaseCollator, model: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Return the model as a function of a batch that is not yet renamed."""
+    return lambda batch: model(renamed(collator, batch))
+
+
 class _Output(str):
     """An output's name as a key of the batch, where a field may have the same name."""
 
@@ -112,8 +123,9 @@ class _Output(str):
 
 
 def _results(
-    collator: Batcher, model: Callable[[Any], Any], batch: Any, like: dict[Any, Any], count: int
+    collator: BaseCollator, model: Callable[[Any], Any], batch: Any, like: dict[Any, Any], count: int
 ) -> list[Results]:
+    """Run the model on a batch of `count` samples, and return each sample's outputs."""
     found = model(map_arrays(lambda array: array, batch))  # in containers of its own, which it may change
     if not isinstance(found, Mapping):
         raise CollateError(f"the model gave {type(found).__name__}, but expected a dict, such as {{'logits': logits}}.")
@@ -123,7 +135,7 @@ def _results(
     if not outputs:
         raise CollateError("the model gave no array with an entry for each sample.\nReturn more than its loss.")
     if isinstance(collator, Collator):
-        samples = _cut_beside(view_of(batch, collator), outputs, like, count)
+        samples = _split_outputs(view_of(batch, collator), outputs, like, count)
     else:
         keys = {name: _Output(name) for name in outputs}
         whole = batch | {keys[name]: value for name, value in outputs.items()}
@@ -132,13 +144,13 @@ def _results(
     return [{path: _on_host(array) for path, array in _arrays(sample, (), 0)} for sample in samples]
 
 
-def _cut_beside(view: BatchView, outputs: dict[Any, Any], like: dict[Any, Any], count: int) -> list[dict[Any, Any]]:
-    """A collator's batch may be of a kind that takes no more keys, or have fields that cannot be cut."""
+def _split_outputs(view: BatchView, outputs: dict[Any, Any], like: dict[Any, Any], count: int) -> list[dict[Any, Any]]:
+    """Split the outputs by sample without `unbatch`: the batch may take no more keys, or not be splittable."""
     columns, fields = {}, {leaf.path: leaf.view for leaf in view.leaves}
     for name, value in outputs.items():
         with located((name,)):
             field = field_named(like.get(name))
-            leader = fields.get((field,)) or (fields.get(field) if isinstance(field, tuple) else None)
+            leader = fields.get((field,)) or fields.get(field)
             if name in like and leader is None:
                 raise CollateError(f"like= names {field!r}, which is no array field of the batch.")
             leaves: list[Member] = []
@@ -154,13 +166,16 @@ def _cut_beside(view: BatchView, outputs: dict[Any, Any], like: dict[Any, Any], 
 
 
 class _ByRow(FieldView):
+    """The view for outputs that follow no field, and so have one row for each sample."""
+
     def follower(self, value: Any, like: Any) -> FieldView:
         return plain_view(value)
 
 
 def _arrays(value: Any, path: Path, least_axes: int = 1) -> Iterator[tuple[Path, Any]]:
     if is_array(value):
-        yield from [(path, value)] * (value.ndim >= least_axes)
+        if value.ndim >= least_axes:
+            yield path, value
     elif kind_of(type(value)) in ("mapping", "tuple", "named tuple", "list") and len(path) < MAX_DEPTH:
         for key, item in children(value).items():
             yield from _arrays(item, (*path, key), least_axes)
@@ -174,7 +189,7 @@ def _on_host(array: Any) -> np.ndarray[Any, Any]:
 def _largest_difference(
     batched: Sequence[Results], alone: Sequence[Results], owners: Sequence[int]
 ) -> tuple[float, int, Path]:
-    """With its row and its output."""
+    """Return the largest relative difference, with its row and the path of its output."""
     worst: tuple[float, int, Path] = (0.0, 0, ())
     for path in batched[0]:
         scale = max(np.abs(each[path][np.isfinite(each[path])]).max(initial=0) for each in (*alone, *batched))
@@ -190,9 +205,7 @@ def _largest_difference(
                 )
             differs = found != expected
             gaps = np.abs(found[differs] - expected[differs])
-            size = (
-                float(gaps.max() / scale) if gaps.size and np.isfinite(gaps).all() else math.inf if gaps.size else 0.0
-            )
-            if size > worst[0]:
-                worst = (size, row, path)
+            if gaps.size:
+                size = float(gaps.max() / scale) if np.isfinite(gaps).all() else math.inf
+                worst = max(worst, (size, row, path), key=itemgetter(0))
     return worst

@@ -9,22 +9,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays.functions import Padded
-from .._backends import library_of, place_of
+from .._backends import is_array, library_of, place_of
 from .._base.dtypes import info
 from .._base.errors import MAX_DEPTH, TOO_DEEP, Attribute, CollateError, Path, spell_path
-from .._collator.batcher import Batcher, view_of
-from .._tree import LIST, is_array, kind_of, willing_container
+from .._collator.base import BaseCollator
+from .._collator.inside import own_code_of, view_of
+from .._layouts.bundles import Padded
+from .._tree import LIST, kind_of, willing_container
 from .._tree.forms import Hidden
 
 _HEADINGS = ("field", "shape", "dtype", "device", "bytes", "padding")
-_NUMERIC = ("bytes", "padding")
+_SIDES = ("left", "left", "left", "left", "right", "right")  # at which each column is aligned
+
+_MARKS = {0: ".", 1: "#"}  # by the share of real data; any other share is a "+"
 
 
 class _Entry(NamedTuple):
     cells: tuple[str, ...]
-    nbytes: int
-    real: Any  # (rows, positions), the share of real data at each; None where unknown
+    nbytes: int = 0
+    real: Any = None  # (rows, positions), the share of real data at each; None where unknown
 
 
 class Description:
@@ -39,8 +42,8 @@ class Description:
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = [
             "  ".join(
-                cell.rjust(width) if heading in _NUMERIC else cell.ljust(width)
-                for heading, cell, width in zip(_HEADINGS, row, widths, strict=True)
+                cell.rjust(width) if side == "right" else cell.ljust(width)
+                for side, cell, width in zip(_SIDES, row, widths, strict=True)
             ).rstrip()
             for row in table
         ]
@@ -48,9 +51,7 @@ class Description:
         pictures: dict[str, list[str]] = {}
         for entry in self._entries:
             if entry.real is not None and entry.real.shape[1] > 1 and entry.real.min() < 1:
-                rows = [
-                    "".join("#" if x == 1 else "+" if x else "." for x in row) for row in _shrink(entry.real, 8, 48)
-                ]
+                rows = ["".join(_MARKS.get(share, "+") for share in row) for row in _shrink(entry.real, 8, 48).tolist()]
                 pictures.setdefault("\n".join(f"  {row}" for row in rows), []).append(entry.cells[0])
         for picture, names in pictures.items():
             lines += ["", f"{', '.join(names)}: # real, + partly, . padding", picture]
@@ -60,10 +61,9 @@ class Description:
         from html import escape  # here, since it loads a table of all entities
 
         def row(tag: str, cells: tuple[str, ...], picture: str) -> str:
-            aligned = zip(("right" if heading in _NUMERIC else "left" for heading in _HEADINGS), cells, strict=True)
+            aligned = zip([*_SIDES, "left"], [*map(escape, cells), picture], strict=True)
             style = "padding:2px 10px;white-space:pre;text-align:"
-            text = "".join(f'<{tag} style="{style}{side}">{escape(cell)}</{tag}>' for side, cell in aligned)
-            return f'<tr>{text}<{tag} style="{style}left">{picture}</{tag}></tr>'
+            return "<tr>" + "".join(f'<{tag} style="{style}{side}">{cell}</{tag}>' for side, cell in aligned) + "</tr>"
 
         body = "".join(row("td", entry.cells, _svg(entry.real)) for entry in self._entries)
         return (
@@ -86,11 +86,11 @@ def describe(batch: Any, collator: Any = None) -> Description:
         ['x']  (2, 3)  float32  numpy      24
         24 bytes in all. Pass the collator to see the padding.
     """
-    if collator is not None and not isinstance(collator, Batcher):
+    if collator is not None and not isinstance(collator, BaseCollator):
         raise CollateError(f"collator must be a Collator, a text recipe or a Pack, but is {type(collator).__name__}.")
     real, note = {}, ""
     try:
-        real = {} if collator is None else view_of(batch, collator).valid_masks()
+        real = {} if collator is None else _valid_masks(batch, collator)
     except CollateError as error:
         note = f" The padding is unknown: {' '.join(str(error).splitlines())}"
     entries = [_entry(path, value, real.get(path)) for path, value in _leaves(batch, (), real)]
@@ -98,6 +98,7 @@ def describe(batch: Any, collator: Any = None) -> Description:
 
 
 def _leaves(value: Any, path: Path, real: dict[Path, Any]) -> Iterator[tuple[Path, Any]]:
+    """Yield the path and value of each field. Add the mask of each `Padded` on the way to `real`."""
     if len(path) > MAX_DEPTH:
         raise CollateError(TOO_DEEP, path=path)
     if isinstance(value, Padded) and library_of(value.mask).locate([value.mask]).can_read(value.mask):  # type: ignore[union-attr]
@@ -105,10 +106,8 @@ def _leaves(value: Any, path: Path, real: dict[Path, Any]) -> Iterator[tuple[Pat
     whole_record = isinstance(value, list) and not path and any(map(is_array, value))
     container = LIST if whole_record else willing_container(value)
     fields = {} if container is None else container.open(value)
-    is_object = kind_of(type(value)) == "object"
-    if container is not None and not (
-        is_object and not any(is_array(it) or isinstance(it, dict) for it in fields.values())
-    ):
+    holds_data = any(is_array(it) or isinstance(it, dict) for it in fields.values())
+    if container is not None and (holds_data or kind_of(type(value)) != "object"):
         for key, item in fields.items():
             if key is not Hidden.DATA:
                 yield from _leaves(item, (*path, container.step(key)), real)
@@ -120,27 +119,27 @@ def _entry(path: Path, value: Any, real: Any) -> _Entry:
     name = spell_path(path) or "(batch)"
     if getattr(value, "is_nested", False) is True:
         return _Entry(
-            (name, f"({value.size(0)}, ragged)", str(value.dtype).removeprefix("torch."), str(place_of(value)), "", ""),
-            0,
-            None,
+            (name, f"({value.size(0)}, ragged)", str(value.dtype).removeprefix("torch."), str(place_of(value)), "", "")
         )
+    if isinstance(value, list):
+        held = " | ".join(sorted({type(item).__name__ for item in value}))
+        return _Entry((name, f"({len(value)},)", f"list of {held}" if held else type(value).__name__, "", "", ""))
     if not is_array(value):
-        listed = isinstance(value, list)
-        held = " | ".join(sorted({type(item).__name__ for item in value})) if listed else ""
-        kind = f"list of {held}" if held else type(value).__name__
-        return _Entry((name, f"({len(value)},)" if listed else "", kind, "", "", ""), 0, None)
+        return _Entry((name, "", type(value).__name__, "", "", ""))
     library = library_of(value)
     dtype = library.dtype_name(value.dtype)
     nbytes, share = math.prod(value.shape) * info(dtype).itemsize, ""
-    if real is not None:
-        share = f"{1 - real.mean() if real.size else 0:.1%}"
-        real = real.reshape(len(real), -1, real.shape[-1] if real.ndim > 1 else 1).mean(axis=1) if real.size else None
+    if real is not None and real.size:
+        share = f"{1 - real.mean():.1%}"
+        real = real.reshape(len(real), -1, real.shape[-1] if real.ndim > 1 else 1).mean(axis=1)
+    elif real is not None:
+        share, real = "0.0%", None
     cells = (name, str(tuple(value.shape)), dtype, str(library.locate([value])), f"{nbytes:,}", share)
     return _Entry(cells, nbytes, real)
 
 
 def _shrink(real: Any, *most: int) -> Any:
-    """The mean over blocks, so that the picture has at most this many rows and columns."""
+    """Average over blocks, so that the picture has at most this many rows and columns."""
     for axis, count in enumerate(most):
         size = real.shape[axis]
         edges = np.arange(min(count, size) + 1) * size // min(count, size)
@@ -164,3 +163,9 @@ def _svg(real: Any) -> str:
         'aria-label="real data against padding" preserveAspectRatio="none" shape-rendering="crispEdges" '
         f'style="background:#ddd;display:block">{"".join(shapes)}</svg>'
     )
+
+
+def _valid_masks(batch: Any, collator: BaseCollator) -> dict[Path, Any]:
+    """Return where each field holds real data, by its path in the renamed batch."""
+    names, masks = own_code_of(collator).new_names, view_of(batch, collator).valid_masks()
+    return {(*[names.get(key, key) for key in path[:1]], *path[1:]): mask for path, mask in masks.items()}

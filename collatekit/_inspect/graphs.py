@@ -1,4 +1,4 @@
-"""The rules that batch PyG's graphs as PyG does. Its classes say how, through `__cat_dim__` and `__inc__`."""
+"""The rules that batch graphs as their libraries do. PyG's classes say how, through `__cat_dim__` and `__inc__`."""
 
 from __future__ import annotations
 
@@ -9,8 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from .._rules import Concat, Custom, Drop, Keep
-from .._tree import is_array
+from .._backends import is_array
+from .._base.errors import Path
+from .._layouts.called import Custom
+from .._layouts.concat.rule import Concat
+from .._layouts.plain import Drop, Keep
+from .._tree import RECORDS, children, kind_of
 from .advice import Advice
 
 _BATCH = "__import__('torch_geometric').data.Batch"
@@ -20,11 +24,41 @@ class _NoRule(Exception):
     """Only PyG's own code batches these graphs."""
 
 
+def is_graphs_tuple(cls: type) -> bool:
+    return getattr(cls, "_fields", None) == ("nodes", "edges", "receivers", "senders", "globals", "n_node", "n_edge")
+
+
+def advise_graphs_tuples(graphs: Sequence[Any], path: Path) -> Any:
+    """Return rules that batch as jraph does: join on axis 0, and shift senders and receivers by the earlier nodes."""
+    joined: list[Path] = []
+
+    def advise(value: Any, below: Path) -> Any:
+        if value is None:
+            return Advice(Drop(optional=True), "it stays None")
+        if kind_of(type(value)) in RECORDS:
+            return {key: advise(item, (*below, key)) for key, item in children(value).items()}
+        joined.append(below)
+        return Advice(Concat(), "joined")
+
+    advice = advise(graphs[0], path)
+    nodes = next((below for below in joined if below[len(path)] == "nodes"), None)
+    if nodes is None:
+        note = "no rule follows jraph for nodes that have no field"
+        code = "Custom(__import__('jraph').batch_np, __import__('jraph').unbatch_np)"
+        if jraph := sys.modules.get("jraph"):
+            return Advice(Custom(jraph.batch_np, jraph.unbatch_np), note, code)
+        return Advice(Keep(), note)
+    for key in {"receivers", "senders"}.intersection(below[len(path)] for below in joined):
+        advice[key] = Advice(Concat(index_into="nodes" if nodes == (*path, "nodes") else nodes), "indices")
+    return advice
+
+
 def is_graph(cls: type) -> bool:
     return all(hasattr(cls, name) for name in ("__cat_dim__", "__inc__", "stores", "to_dict"))
 
 
 def advise_graphs(graphs: Sequence[Any]) -> Any:
+    """Return rules that batch as PyG does, or a `Custom` that calls PyG where no rules can."""
     try:
         return _Graphs(graphs).advice()
     except _NoRule as error:
@@ -34,20 +68,17 @@ def advise_graphs(graphs: Sequence[Any]) -> Any:
 
 
 class _Graphs:
-    """A store is the part of a graph for one type of node or edge. A plain `Data` has one, whose key is None here."""
+    """PyG graphs, by store: the part for one type of node or edge. A plain `Data` has one, whose name is None here."""
 
     def __init__(self, graphs: Sequence[Any]) -> None:
         self.graphs = graphs
         self.stores = [self._stores_of(graph) for graph in graphs]
-        names = [{name: list(store.keys()) for name, store in each.items()} for each in self.stores]
-        if any(
-            {key: set(it) for key, it in each.items()} != {key: set(it) for key, it in names[0].items()}
-            for each in names
-        ):
+        names = [{name: dict.fromkeys(store.keys()) for name, store in each.items()} for each in self.stores]
+        if any(each != names[0] for each in names):
             raise _NoRule("graphs whose fields differ")
         self.keys = [(name, key) for name, keys in names[0].items() for key in keys]
-        self.axes = {place: axis for place in self.keys if (axis := self._axis(*place)) is not None}
-        self.lengths = {place: [it.shape[axis] for it in self._values(*place)] for place, axis in self.axes.items()}
+        self.axes = {field: axis for field in self.keys if (axis := self._axis(*field)) is not None}
+        self.lengths = {field: [it.shape[axis] for it in self._values(*field)] for field, axis in self.axes.items()}
 
     @staticmethod
     def _stores_of(graph: Any) -> dict[Any, Any]:
@@ -59,6 +90,7 @@ class _Graphs:
         return [stores[name][key] for stores in self.stores]
 
     def _axis(self, name: Any, key: Any) -> int | None:
+        """Return the axis on which PyG joins this field, or None if it does not join it."""
         first = self.stores[0][name][key]
         if not hasattr(first, "layout") or not first.ndim:
             return None
@@ -78,7 +110,7 @@ class _Graphs:
         return found.get(None, found)
 
     def _nodes(self, name: Any) -> Any:
-        """The key of the field that has a row for each of a store's nodes, if it has nodes."""
+        """Return the key of the field that has a row for each of a store's nodes, or None."""
         first = self.stores[0][name]
         if not getattr(first, "can_infer_num_nodes", False):
             return None
@@ -91,7 +123,7 @@ class _Graphs:
         return min(keys, key=lambda key: key not in ("x", "pos"), default=None)
 
     def _increments(self, name: Any, key: Any) -> Any:
-        """What PyG adds to the next graph's values, with a line for each row of them, or one for all."""
+        """Return what PyG adds to the next graph's values: a column for each graph, and one row or one for each row."""
         found = [
             graph.__inc__(key, it[name][key], it[name]) for graph, it in zip(self.graphs, self.stores, strict=True)
         ]
@@ -106,9 +138,8 @@ class _Graphs:
             return Advice(Drop(), "the nodes' field tells it")
         if (name, key) not in self.axes:
             is_number = isinstance(first, int | float) or hasattr(first, "layout")
-            if isinstance(first, dict) or (is_number and np.any(self._increments(name, key))):
-                raise _NoRule(repr(key))
-            if isinstance(first, list | tuple) and any(map(is_array, first)):
+            holds_arrays = isinstance(first, list | tuple) and any(map(is_array, first))
+            if isinstance(first, dict) or holds_arrays or (is_number and np.any(self._increments(name, key))):
                 raise _NoRule(repr(key))
             return None if is_number or isinstance(first, str) else Advice(Keep(), "PyG leaves it a list")
         axis, lengths = self.axes[name, key], self.lengths[name, key]
@@ -126,8 +157,10 @@ class _Graphs:
         return Advice(Concat(axis, offsets=True), "joined")
 
     def _target(self, name: Any, key: Any, at: int, counts: list[int], nodes: dict[Any, Any]) -> Any:
-        """The field whose lengths are these increments. An edge's type names the stores of its two ends."""
-        store = name[-1 if at else 0] if isinstance(name, tuple) else name
+        """Return the field whose lengths equal these increments. An edge's type names the stores of its two ends."""
+        store = name
+        if isinstance(name, tuple):
+            store = name[-1] if at else name[0]
         fitting = [
             own for (other, own), sizes in self.lengths.items() if (other, sizes) == (store, counts) and own != key
         ]

@@ -4,7 +4,14 @@ from __future__ import annotations
 
 import importlib
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ._core import Table, Writer
+else:
+    Table = Writer = Any  # for annotations, which must import where the core is absent
+
+__all__ = ["Table", "Writer", "absence", "core"]
 
 core: Any = None
 absence: str | None = None

@@ -12,13 +12,16 @@ class Table:
     library: Literal["python", "numpy", "torch"]
     dtype: str
     ndim: int
-    kind: int  # those three and the device as one number
+    kind: int  # those three, the device and whether the samples are lists of arrays, as one number
     count: int  # of the samples
     absent: int  # how many samples are None
     values: Any  # what it was read from
 
     def headers(self) -> Ints:
-        """For each sample: 0 if it is absent, then its address, its shape, and its strides in bytes."""
+        """For each sample: 0 if it is absent, then its address, its shape, and its strides in bytes.
+
+        Of a list of arrays only the shape means anything.
+        """
 
     def lengths(self) -> Ints | None:
         """Each sample's size on axis 0. None if there is no such axis, or if the samples differ on another."""
@@ -45,8 +48,12 @@ class Table:
     def mask_lengths(self, left: bool, /) -> list[int] | None:
         """Of a table of one mask: the ones in each row. None unless they lie at one end, and the rest is zeros."""
 
-    def within(self, low: float, high: float) -> bool:
-        """Whether all integers lie strictly between the bounds, or all finite floats below `high` in magnitude."""
+    def within(self, low: float, high: float, digits: int = 0, /) -> bool:
+        """Whether all values are whole numbers strictly between the bounds.
+
+        With `digits`, floats are to be rounded to that many significant bits. Then the finite ones need only be below
+        `high` in magnitude, and Python's ints among them at most `2**digits`.
+        """
 
 class Writer:
     """Writes the arrays of one field from tables of one kind. It is immutable.
@@ -60,9 +67,11 @@ class Writer:
         bounds: As for `Table.within`, where the values are converted to a dtype that may not hold them.
         allocate: Gives the memory for an array of `large` bytes or more.
         count_threads: Says how many threads a long copy may use. Without it, that is one.
+        sides: Where each ragged axis of a block is padded; by default on the right.
         follows: Whether a joined field takes the lengths and the width that it is given, and holds no indices.
         launch: Has the CUDA kernel write a block, which a table on a device needs. It takes what `plan_launch` gives
             and the block's shape, and returns the values, the mask and the lengths.
+        sparse: If not 0, a block of more bytes than this is declined where a quarter of it or more is padding.
     """
 
     def __init__(
@@ -72,12 +81,12 @@ class Writer:
         outputs: tuple[tuple[str, str, bytes, Callable[[Any], Any] | None], ...],
         ragged: tuple[tuple[int, int, Callable[[int], int] | None], ...],
         declared: tuple[int, ...],
-        bounds: tuple[float, float] | None,
+        bounds: tuple[float, float] | tuple[float, float, int] | None,
         allocate: Callable[[tuple[int, ...], np.dtype[Any]], np.ndarray[Any, Any]],
         large: int,
         count_threads: Callable[[], int] | None,
         batch_axis: int = 0,
-        side: str = "right",
+        sides: tuple[str, ...] = ...,
         mode: str = "constant",
         truncate: Literal["left", "right"] | None = None,
         lengths_by_axis: bool = False,
@@ -86,6 +95,7 @@ class Writer:
         first_position: int = 0,
         align: int = 1,
         launch: Callable[[tuple[int, int, Ints], tuple[int, ...]], Sequence[Any]] | None = None,
+        sparse: int = 0,
     ) -> None: ...
     def __call__(self, table: Table, rows: int, given: object, bytes_left: int, results: list[Any], /) -> int:
         """Append the arrays to `results`, and return the bytes that are then left, or -1 to decline.
@@ -94,7 +104,10 @@ class Writer:
         """
 
 def read(values: Sequence[Any], most_bytes: int, tuples: bool, any_device: bool, /) -> Table | None:
-    """The table of arrays, tensors, NumPy scalars, Python numbers or lists of those numbers, with None where absent."""
+    """The table of arrays, tensors, NumPy scalars, Python numbers or lists of those numbers, with None where absent.
+
+    With `tuples`, a tuple counts as a list, and a list of equally shaped arrays on the host as one array.
+    """
 
 def read_arrow(stream: object, most_bytes: int, /) -> Table | None:
     """The table of a column of numbers or of lists of them, from what its `__arrow_c_stream__` gave."""
@@ -133,6 +146,11 @@ def use_torch(
     exchange_api: object,
     runs_eagerly: Callable[[], bool],
     is_grad_enabled: Callable[[], bool],
+    function_modes: tuple[Callable[[], bool], Callable[[], Any]] = ...,
     /,
 ) -> bool:
-    """Let tensors be read from now on. False for a torch that lacks DLPack's exchange API."""
+    """Let tensors be read from now on. False for a torch that lacks DLPack's exchange API.
+
+    `function_modes` has a function that tells whether a torch function mode is on, and a context manager's class that
+    turns them all off.
+    """

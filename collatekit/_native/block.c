@@ -40,7 +40,8 @@ static Status follow_widths(Block *block) {
 static Axis place_on(const Block *block, int64_t row, int at) {
   const Writer *writer = block->call->writer;
   int64_t width = block->widths[at], size = Py_MIN(length_of(block->call->table, row, writer->ragged[at].axis), width);
-  return (Axis){width, size, writer->side == CENTER ? (width - size) / 2 : writer->side == LEFT ? width - size : 0};
+  Side side = writer->ragged[at].side;
+  return (Axis){width, size, side == CENTER ? (width - size) / 2 : side == LEFT ? width - size : 0};
 }
 
 // The stretch of a sample that a mode repeats from `place` on, which counts from the sample's start: where it begins,
@@ -59,7 +60,7 @@ static Stretch stretch_at(Mode mode, int64_t place, int64_t size) {
 // Overwrite a written row's padding with its own values, one axis after another, as np.pad does.
 static void repeat_into_padding(const Block *block, int64_t row) {
   const Writer *writer = block->call->writer;
-  const Copy copy = {block->output->dtype, block->output->dtype, block->output->constant};
+  Copy copy = {{block->output->dtype, block->output->dtype}, block->output->constant};
   int ndim = block->call->table->ndim;
   char *start = block->target.data + row * block->target.strides[writer->batch_axis];
   for (int at = 0; at < writer->ragged_count && is_present(block->call->table, row); at++) {
@@ -89,17 +90,17 @@ static bool has_empty_sample(const Call *call) {
 }
 
 // The common case, in which each row is one line: dense samples, padded on their first axis or on none.
-static void write_dense_values(const void *context, int64_t first, int64_t stop) {
+static bool write_dense_values(const void *context, int64_t first, int64_t stop) {
   const Block *block = context;
   const Writer *writer = block->call->writer;
   const Table *table = block->call->table;
-  const Copy copy = {table->dtype, block->output->dtype, block->output->constant, block->target.nbytes};
+  Copy copy = start_copy(block->call, block->output, &block->target);
   int ragged = writer->ragged_count;
   int64_t cell = product(block->shape + ragged, table->ndim - ragged), row_bytes = block->target.strides[0];
   if (table->contiguous && !table->absent && !ragged && stop <= table->count) {  // even the rows are one line
     int64_t count = (stop - first) * cell;
     write_line(&copy, block->target.data + first * row_bytes, address_of(table, first), 0, count, count);
-    return;
+    return !copy.declined;
   }
   for (int64_t row = first; row < stop; row++) {
     // Samples lie apart, so the processor cannot guess where the next one starts.
@@ -107,41 +108,42 @@ static void write_dense_values(const void *context, int64_t first, int64_t stop)
     Axis place = ragged ? place_on(block, row, 0) : (Axis){1, is_present(table, row)};
     const char *source = place.size ? address_of(table, row) : NULL;
     if (source && ragged && writer->truncation == CUT_LEFT)
-      source += (length_of(table, row, 0) - place.size) * cell * DTYPES[copy.source].itemsize;
+      source += (length_of(table, row, 0) - place.size) * cell * DTYPES[table->dtype].itemsize;
     write_line(&copy, block->target.data + row * row_bytes, source, place.lead * cell, place.size * cell,
                place.width * cell);
     if (writer->mode != CONSTANT) repeat_into_padding(block, row);
   }
+  return !copy.declined;
 }
 
-static void write_values(const void *context, int64_t first, int64_t stop) {
+static bool write_values(const void *context, int64_t first, int64_t stop) {
   const Block *block = context;
   const Writer *writer = block->call->writer;
   const Table *table = block->call->table;
   const int64_t *strides = block->target.strides;
-  const Copy copy = {table->dtype, block->output->dtype, block->output->constant, block->target.nbytes};
+  Copy copy = start_copy(block->call, block->output, &block->target);
   Axis axes[MAX_AXES];
   for (int64_t row = first; row < stop; row++) {
-    const int64_t *header = is_present(table, row) ? header_of(table, row) : NULL;
-    const char *source = header ? address_of(table, row) : NULL;
+    bool present = is_present(table, row);
+    int64_t starts[MAX_AXES] = {0};
     for (int axis = 0, at = 0; axis < table->ndim; axis++) {
       bool ragged = at < writer->ragged_count && writer->ragged[at].axis == axis;
       axes[axis] = ragged ? place_on(block, row, at++) : (Axis){block->shape[axis], block->shape[axis]};
       axes[axis].target_stride = strides[axis + (axis >= writer->batch_axis)];
-      if (!source) continue;
-      axes[axis].source_stride = header[SHAPE + table->ndim + axis];
-      if (writer->truncation == CUT_LEFT) source += (header[SHAPE + axis] - axes[axis].size) * axes[axis].source_stride;
+      if (present && writer->truncation == CUT_LEFT) starts[axis] = length_of(table, row, axis) - axes[axis].size;
     }
-    write_box(&copy, block->target.data + row * strides[writer->batch_axis], source, axes, table->ndim);
+    write_sample(&copy, block->target.data + row * strides[writer->batch_axis], table, present ? row : -1, starts,
+                 axes);
     if (writer->mode != CONSTANT) repeat_into_padding(block, row);
   }
+  return !copy.declined;
 }
 
 // A mask is padded like a sample that holds True everywhere.
-static void write_mask(const void *context, int64_t first, int64_t stop) {
+static bool write_mask(const void *context, int64_t first, int64_t stop) {
   static const char zero[MAX_ITEMSIZE];
   const Block *block = context;
-  const Copy copy = {block->output->dtype, block->output->dtype, zero};
+  Copy copy = {{block->output->dtype, block->output->dtype}, zero};
   int count = block->call->writer->ragged_count;
   for (int64_t row = first; row < stop; row++) {
     Axis axes[MAX_AXES];
@@ -150,7 +152,7 @@ static void write_mask(const void *context, int64_t first, int64_t stop) {
       axes[at] = place_on(block, row, at);
       axes[at].target_stride = block->target.strides[at + 1];
     }
-    if (count == 1 && copy.target == BOOL) {
+    if (count == 1 && block->output->dtype == BOOL) {
       memset(target, 0, axes[0].width);
       memset(target + axes[0].lead, 1, axes[0].size);
       continue;
@@ -158,6 +160,7 @@ static void write_mask(const void *context, int64_t first, int64_t stop) {
     const char *source = is_present(block->call->table, row) ? block->output->constant : NULL;
     write_box(&copy, target, source, axes, count);
   }
+  return true;
 }
 
 static Status write_array(Block *block, Call *call, const int64_t *sample_shape, int ndim, int batch_axis, Task *task) {
@@ -215,20 +218,28 @@ static Table *kept_table(const Block *block) {
   return kept;
 }
 
-// What truncation cuts off is not converted, and so need not fit.
-static Status check_kept_values(const Block *block) {
-  Table *kept = kept_table(block);
-  if (!kept) return FAILED;
-  bool within = values_within(kept, block->call->writer->low, block->call->writer->high);
-  Py_DECREF(kept);
-  return within ? DONE : DECLINED;
+// Whether the values are so large, and so much of them is padding, that Python had better pad them on their device.
+static bool is_sparse(const Block *block) {
+  const Call *call = block->call;
+  const Writer *writer = call->writer;
+  int64_t itemsize = DTYPES[writer->outputs[0].dtype].itemsize;
+  int64_t nbytes = times(times(product(block->shape, call->table->ndim), call->rows), itemsize);
+  if (!writer->sparse || nbytes <= writer->sparse) return false;
+  double filled_rows = 0;
+  for (int64_t row = 0; row < call->table->count; row++) {
+    double share = 1;
+    for (int at = 0; at < writer->ragged_count; at++)
+      share *= (double)place_on(block, row, at).size / block->widths[at];
+    filled_rows += share;
+  }
+  return filled_rows <= 0.75 * call->rows;
 }
 
 // Count what the kernel is to write against max_bytes, and plan its launch. It gives None to decline.
 static PyObject *plan_block(const Block *block, Call *call) {
   const Writer *writer = call->writer;
   Launch launch = {.rows = call->rows, .shape = block->shape, .padded_count = writer->ragged_count};
-  launch.left = writer->side == LEFT;
+  launch.left = writer->ragged[0].side == LEFT;  // the kernel is asked only where all axes have one side
   launch.fill = writer->outputs[0].constant;
   for (int at = 0; at < writer->ragged_count; at++) launch.padded[at] = writer->ragged[at].axis;
   for (int at = 0; at < writer->output_count; at++) {
@@ -276,7 +287,7 @@ Status write_block(Call *call) {
   for (int at = 0; status == DONE && at < writer->ragged_count; at++)
     block.shape[writer->ragged[at].axis] = block.widths[at];
   if (status == DONE && writer->launch != Py_None) return launch_block(&block, call);
-  if (status == DONE && writer->check && writer->truncation != KEEP_ALL) status = check_kept_values(&block);
+  if (status == DONE && is_sparse(&block)) return DECLINED;
   bool on_first_axis = writer->ragged_count == 0 || (writer->ragged_count == 1 && writer->ragged[0].axis == 0);
   Task *values = call->table->dense && on_first_axis && !writer->batch_axis ? write_dense_values : write_values;
   for (int at = 0; status == DONE && at < writer->output_count; at++) {

@@ -10,7 +10,8 @@ static void take_over(Table *rows, Table *chunks) {
 Status cut_evenly(Table *chunks, Table **result) {
   const int64_t *whole = header_of(chunks, 0);
   int ndim = chunks->ndim - 1;
-  if (chunks->count != 1 || chunks->uniform || ndim < 0 || whole[PRESENCE] != PRESENT || !whole[SHAPE]) return DECLINED;
+  if (chunks->count != 1 || chunks->items || chunks->uniform || ndim < 0 || whole[PRESENCE] != PRESENT || !whole[SHAPE])
+    return DECLINED;
   Table *rows = *result = new_table(chunks->library, chunks->dtype, ndim, 1);
   if (!rows) return FAILED;
   int64_t *header = rows->headers;

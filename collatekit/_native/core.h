@@ -2,6 +2,9 @@
 // It knows no rule and words no error: it declines what it has not fully checked, and Python then takes over.
 // _core.pyi describes what Python sees of it.
 
+#ifndef COLLATEKIT_CORE_H
+#define COLLATEKIT_CORE_H
+
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
@@ -24,6 +27,12 @@
 #define __builtin_prefetch(address)
 #endif
 
+// A function marked AVX2 may be called only if `has_avx2`, and always has a twin in plain C.
+#if defined(__GNUC__) && defined(__x86_64__)
+#define AVX2 __attribute__((target("avx2,f16c")))
+extern bool has_avx2;
+#endif
+
 enum { MAX_AXES = 8, MAX_ITEMSIZE = 16, CACHE_LINE = 64 };
 
 // Any address will do. It is a macro, since gcc drops the calls of a function that only prefetches.
@@ -33,7 +42,7 @@ enum { MAX_AXES = 8, MAX_ITEMSIZE = 16, CACHE_LINE = 64 };
 // FAILED means that a Python exception is set.
 typedef enum { FAILED = -1, DECLINED = 0, DONE = 1 } Status;
 
-// The dtypes up to FLOAT64 can be converted. The others are only copied.
+// The dtypes up to BFLOAT16 can be converted. The others are only copied.
 typedef enum {
   BOOL,
   INT8,
@@ -47,9 +56,9 @@ typedef enum {
   FLOAT32,
   FLOAT64,
   FLOAT16,
+  BFLOAT16,
   COMPLEX64,
   COMPLEX128,
-  BFLOAT16,
   FLOAT8_E4M3FN,
   FLOAT8_E5M2,
   DTYPE_COUNT
@@ -69,8 +78,12 @@ typedef enum { PYTHON, NUMPY, TORCH } Library;
 typedef enum { ABSENT, BLANK, PRESENT } Presence;
 
 // One field of all samples. Each has a header: its presence, its address, its shape, and its strides in bytes.
-typedef struct {
+//
+// Samples that are lists of arrays have no one address. Those arrays are then the samples of the table `items`, and
+// a list's header has the number of its first array as its address, and no strides. Such a table is never dense.
+typedef struct Table {
   PyObject_VAR_HEAD
+  struct Table *items;
   PyObject *owner;    // keeps the samples' memory alive
   PyObject *numbers;  // an array with our copy of Python numbers and NumPy scalars, which have no memory to point at
   bool given_away;    // whether a caller has that array too
@@ -84,6 +97,7 @@ typedef struct {
   Py_ssize_t count, absent;
   int64_t step;
   int64_t elements;
+  int64_t largest_integer;  // the largest magnitude of the Python ints that were read as floats
   int64_t headers[];
 } Table;
 
@@ -104,7 +118,8 @@ static inline Py_ssize_t header_count(const Table *table) { return table->unifor
 // All that the choice of a writer depends on, as one number.
 enum { DEVICE_SHIFT = 12 };
 static inline long kind_of(const Table *table) {
-  return table->library | table->dtype << 2 | table->ndim << 8 | table->device << DEVICE_SHIFT;
+  return table->library | table->dtype << 2 | (table->items != NULL) << 7 | table->ndim << 8 |
+         table->device << DEVICE_SHIFT;
 }
 
 // Sizes are never negative, and stop at INT64_MAX instead of overflowing.
@@ -121,32 +136,64 @@ static inline int64_t product(const int64_t *sizes, int count) {
 
 // table.c
 
-typedef struct {
-  int64_t most_bytes;  // a field is declined if a copy of it could be larger
-  bool tuples;         // whether tuples are read as lists are
-  bool any_device;     // whether tensors may lie on a CUDA device, all on the same
-  bool columns;        // whether there is one sample, whose arrays are columns with a row for each of the real ones
-  bool eager;          // set once torch has said that nothing traces or transforms this call
-  int64_t rows;        // of the columns that were read so far
-} Reading;
-
-Status load_numpy_types(void);
+void load_dtypes(void);
 Dtype dtype_of_numpy(PyArray_Descr *descr);  // DTYPE_COUNT for one that the core lacks
 Table *new_table(Library library, Dtype dtype, int ndim, Py_ssize_t count);
 bool is_dense(const Table *table, const int64_t *header);
 void *make_room_for_numbers(Table *table, npy_intp words);
 void lay_end_to_end(Table *table, const char *start);
+const int64_t *integers_in(PyObject *array, int64_t count);
+
+// table_methods.c
+
+Status add_table_type(PyObject *module);
+
+// reading.c
+
+typedef struct {
+  int64_t most_bytes;  // a field is declined if a copy of it could be larger
+  bool tuples;         // whether tuples are read as lists are, and a list of arrays as one array
+  bool any_device;     // whether tensors may lie on a CUDA device, all on the same
+  bool columns;        // whether there is one sample, whose arrays are columns with a row for each of the real ones
+  bool eager;          // set once torch has said that nothing traces or transforms this call
+  bool modes;          // whether torch has a function mode on, which is known once `eager` is set
+  int64_t rows;        // of the columns that were read so far
+} Reading;
+
+Status load_memmap_type(void);
 Status read_table(PyObject *values, Reading *reading, Table **table);
 Status view_cells(PyArrayObject *cells, PyArrayObject *lengths, Table **table);
-const int64_t *integers_in(PyObject *array, int64_t count);
 
 // tensors.c, numbers.c and match.c. `values` is a tuple, and `first` its first item that is not None.
 
 PyObject *use_torch(PyObject *module, PyObject *arguments);
 bool is_tensor(PyObject *value);
 Status read_tensors(PyObject *values, Reading *reading, Table **table);
+bool is_sequence(PyObject *value, bool tuples);
+PyObject *item_of(PyObject *sequence, Py_ssize_t at);
 Status read_numbers(PyObject *values, PyObject *first, const Reading *reading, Table **table);
 Status match_samples(PyObject *pattern, PyObject *samples, Reading *reading, PyObject *fields);
+
+// convert.c. Its elements lie side by side, and the sources may be unaligned.
+
+enum { CHUNK = 1024 };  // the most elements that are converted at once, so that they stay in the nearest cache
+
+// The values that a conversion keeps. `Table.within` in _core.pyi describes the members.
+typedef struct {
+  double low, high;
+  int digits;
+} Bounds;
+
+typedef struct {
+  Dtype source, target;
+  const Bounds *bounds;  // NULL if the values are known to fit
+  bool rounds_once;      // whether the samples' library takes float64 straight to the target, and not through float32
+} Conversion;
+
+void detect_processor(void);
+bool can_convert(Dtype source, Dtype target);
+bool chunk_within(Dtype dtype, const char *source, int64_t count, const Bounds *bounds);
+bool convert_chunk(const Conversion *conversion, char *target, const char *source, int64_t count);
 
 // copy.c
 
@@ -156,16 +203,19 @@ typedef struct {
   int64_t source_stride, target_stride;
 } Axis;
 
+// One thread's copying into one array.
 typedef struct {
-  Dtype source, target;
+  Conversion dtypes;
   const char *fill;     // one element of the target's dtype
   int64_t batch_bytes;  // the size of the whole target, or 0 if what is written will be read at once
+  bool declined;        // set when a value could not be converted, which leaves the target unfinished
 } Copy;
 
-bool can_convert(Dtype source, Dtype target);
-void write_line(const Copy *copy, char *target, const char *source, int64_t lead, int64_t size, int64_t width);
-void write_box(const Copy *copy, char *target, const char *source, Axis *axes, int ndim);
-bool values_within(const Table *table, double low, double high);
+void write_line(Copy *copy, char *target, const char *source, int64_t lead, int64_t size, int64_t width);
+void write_box(Copy *copy, char *target, const char *source, Axis *axes, int ndim);
+void write_sample(Copy *copy, char *target, const Table *table, int64_t sample, const int64_t *starts, Axis *axes);
+bool integers_stay_exact(const Table *table, const Bounds *bounds);
+bool values_within(const Table *table, const Bounds *bounds);
 Status take_runs(PyArrayObject *cells, PyArrayObject *starts, PyArrayObject *sizes, PyArrayObject *out);
 
 // arrow.c
@@ -201,5 +251,8 @@ Status join_blocks(const Table *table, PyObject *fill, bool left, PyArrayObject 
 
 // threads.c
 
-typedef void Task(const void *context, int64_t first, int64_t stop);
+// A task returns false to decline.
+typedef bool Task(const void *context, int64_t first, int64_t stop);
 Status run_task(Task *task, const void *context, int64_t items, int64_t nbytes, PyObject *count_threads);
+
+#endif

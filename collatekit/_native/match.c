@@ -3,13 +3,14 @@
 
 #include "core.h"
 
-enum { RECORD_ACCESS, RECORD_TYPE, RECORD_TO_DICT, RECORD_KEYS, RECORD_SEEN, RECORD_CHILDREN, RECORD_SIZE };
+enum { RECORD_ACCESS, RECORD_TYPE, RECORD_TO_DICT, RECORD_KEYS, RECORD_SEEN, RECORD_CHILDREN };
 enum { LEAF_INDEX, LEAF_TYPE, LEAF_KIND, LEAF_OPTIONAL, LEAF_TUPLES };
 enum { BY_KEY, BY_POSITION, BY_ATTRIBUTE };
 
 #define ITEM PyTuple_GET_ITEM
 
-static bool is_record(PyObject *pattern) { return PyTuple_GET_SIZE(pattern) == RECORD_SIZE; }
+// Both kinds of pattern end in a field that says which they are.
+static bool is_record(PyObject *pattern) { return ITEM(pattern, PyTuple_GET_SIZE(pattern) - 1) == Py_True; }
 static bool may_lack(PyObject *pattern) { return !is_record(pattern) && ITEM(pattern, LEAF_OPTIONAL) == Py_True; }
 
 // `1`, `True` and `1.0` find each other in a dict, but a batch keeps the very keys of its samples.

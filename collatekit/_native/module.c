@@ -110,9 +110,11 @@ static PyModuleDef definition = {
 };
 
 PyMODINIT_FUNC PyInit__core(void) {
-  if (PyArray_ImportNumPyAPI() < 0 || load_numpy_types() == FAILED) return NULL;
+  if (PyArray_ImportNumPyAPI() < 0 || load_memmap_type() == FAILED) return NULL;
+  load_dtypes();
+  detect_processor();
   PyObject *module = PyModule_Create(&definition);
-  if (module && (PyModule_AddType(module, &TableType) || PyModule_AddType(module, &WriterType))) Py_CLEAR(module);
+  if (module && (add_table_type(module) == FAILED || PyModule_AddType(module, &WriterType))) Py_CLEAR(module);
 #ifdef Py_GIL_DISABLED
   if (module) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
 #endif

@@ -3,7 +3,7 @@
 
 #include "core.h"
 
-#define EXACT_IN_FLOAT32 (1 << 24)
+#define EXACT_IN_FLOAT64 ((int64_t)1 << 53)
 
 typedef union {
   int64_t integer;
@@ -14,14 +14,15 @@ typedef struct {
   Number *start, *next;
   Dtype dtype;  // of all that was read so far; bools are held as integers until the end
   bool tuples;
+  int64_t largest_integer;
 } Numbers;
 
-static bool is_sequence(PyObject *value, bool tuples) {
+bool is_sequence(PyObject *value, bool tuples) {
   return PyList_CheckExact(value) || (tuples && PyTuple_CheckExact(value));
 }
 
 // A new reference, or NULL if another thread has shortened the list.
-static PyObject *item_of(PyObject *sequence, Py_ssize_t at) {
+PyObject *item_of(PyObject *sequence, Py_ssize_t at) {
   PyObject *item;
   Py_BEGIN_CRITICAL_SECTION(sequence);
   item = at < Py_SIZE(sequence) ? Py_NewRef(PySequence_Fast_GET_ITEM(sequence, at)) : NULL;
@@ -58,9 +59,10 @@ static inline bool integer_value(PyObject *value, int64_t *result) {
   return !overflow;
 }
 
-// An integer among floats must not round in any float dtype that the core converts to.
-static bool make_real(Number *number) {
-  if (number->integer > EXACT_IN_FLOAT32 || number->integer < -EXACT_IN_FLOAT32) return false;
+// An integer among floats must not round. The largest is noted, for the narrower floats that it may yet become.
+static bool make_real(Numbers *numbers, Number *number) {
+  if (number->integer > EXACT_IN_FLOAT64 || number->integer < -EXACT_IN_FLOAT64) return false;
+  numbers->largest_integer = Py_MAX(numbers->largest_integer, llabs(number->integer));
   number->real = (double)number->integer;
   return true;
 }
@@ -68,14 +70,14 @@ static bool make_real(Number *number) {
 static bool add_number(Numbers *numbers, PyObject *value) {
   if (PyFloat_CheckExact(value)) {
     for (Number *earlier = numbers->start; numbers->dtype != FLOAT64 && earlier < numbers->next; earlier++)
-      if (!make_real(earlier)) return false;
+      if (!make_real(numbers, earlier)) return false;
     numbers->dtype = FLOAT64;
     numbers->next++->real = PyFloat_AS_DOUBLE(value);
     return true;
   }
   if (!(PyLong_CheckExact(value) || PyBool_Check(value)) || !integer_value(value, &numbers->next->integer))
     return false;
-  if (numbers->dtype == FLOAT64) return make_real(numbers->next++);
+  if (numbers->dtype == FLOAT64) return make_real(numbers, numbers->next++);
   if (!PyBool_Check(value)) numbers->dtype = INT64;
   numbers->next++;
   return true;
@@ -143,6 +145,7 @@ Status read_numbers(PyObject *values, PyObject *first, const Reading *reading, T
   }
   for (int64_t at = 0; numbers.dtype == BOOL && at < total; at++) ((char *)buffer)[at] = (char)buffer[at].integer;
   table->dtype = numbers.dtype;
+  table->largest_integer = numbers.largest_integer;
   lay_end_to_end(table, (char *)buffer);
   return DONE;
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 BY_KEY, BY_POSITION, BY_ATTRIBUTE = range(3)
 
@@ -13,7 +13,8 @@ class LeafPattern(NamedTuple):
     cls: type | None  # the exact type of every value, where that matters
     kind: int | None  # the kind of table that the values must give; None to hand them over as they are
     optional: bool
-    tuples: bool  # whether a tuple counts as a list
+    tuples: bool  # whether a tuple counts as a list, and a list of arrays as one array
+    is_record: Literal[False] = False  # match.c tells the two patterns apart by their last field
 
 
 class RecordPattern(NamedTuple):
@@ -23,6 +24,7 @@ class RecordPattern(NamedTuple):
     keys: tuple[Any, ...]  # in the order in which the samples must first show them
     seen: int  # how many of them the samples have; no sample may have the later ones
     children: tuple[Pattern, ...]
+    is_record: Literal[True] = True
 
 
 Pattern = LeafPattern | RecordPattern

@@ -95,7 +95,7 @@ typedef struct {
 
 // Each product is rounded by itself, as array operations would round it.
 #define DEFINE_BLEND(Real)                                                                   \
-  static void blend_##Real(const void *context, int64_t first, int64_t stop) {               \
+  static bool blend_##Real(const void *context, int64_t first, int64_t stop) {               \
     const Blend *blend = context;                                                            \
     const int64_t size = blend->row_size;                                                    \
     const Real share = (Real)blend->share, rest = (Real)(1 - blend->share);                  \
@@ -105,6 +105,7 @@ typedef struct {
       Real *restrict target = (Real *)blend->target + row * size;                            \
       for (int64_t at = 0; at < size; at++) target[at] = rest * other[at] + share * own[at]; \
     }                                                                                        \
+    return true;                                                                             \
   }
 DEFINE_BLEND(float)
 DEFINE_BLEND(double)
@@ -129,10 +130,10 @@ typedef struct {
   PyArrayObject *out;
 } Blocks;
 
-static void write_blocks(const void *context, int64_t first, int64_t stop) {
+static bool write_blocks(const void *context, int64_t first, int64_t stop) {
   const Blocks *blocks = context;
   const Table *table = blocks->table;
-  const Copy copy = {table->dtype, table->dtype, blocks->fill, PyArray_NBYTES(blocks->out)};
+  Copy copy = {{table->dtype, table->dtype}, blocks->fill, PyArray_NBYTES(blocks->out)};
   char *target = PyArray_DATA(blocks->out);
   for (int64_t at = 0; at < stop; at++) {
     const int64_t *header = header_of(table, at);
@@ -145,11 +146,12 @@ static void write_blocks(const void *context, int64_t first, int64_t stop) {
     if (at >= first) write_box(&copy, target, address_of(table, at), axes, table->ndim);
     target += header[SHAPE] * PyArray_STRIDE(blocks->out, 0);
   }
+  return true;
 }
 
 // Each of the table's arrays is a batch's. They may differ on axis 0 and, if there is a fill, on axis 1.
 bool joined_shape(const Table *table, bool has_fill, npy_intp *shape) {
-  if (!table->ndim || table->absent || table->uniform || table->library == PYTHON) return false;
+  if (!table->ndim || table->absent || table->items || table->uniform || table->library == PYTHON) return false;
   for (Py_ssize_t at = 0; at < table->count; at++) {
     const int64_t *sizes = header_of(table, at) + SHAPE;
     for (int axis = 0; axis < table->ndim; axis++) {

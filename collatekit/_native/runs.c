@@ -101,30 +101,32 @@ static Status plan_packed(Series *series) {
 }
 
 // A sample that lacks the field gets the fill for each of its tokens.
-static void write_values(const void *context, int64_t first, int64_t stop) {
+static bool write_values(const void *context, int64_t first, int64_t stop) {
   const Series *series = context;
   const Table *table = series->call->table;
   const int64_t *strides = series->target.strides + (series->call->writer->form == PACKED);
-  const Copy copy = {table->dtype, series->output->dtype, series->output->constant, series->target.nbytes};
+  Copy copy = start_copy(series->call, series->output, &series->target);
   int64_t cell = product(series->shape + 1, table->ndim - 1);
   for (const Run *run = series->runs + first; run < series->runs + stop; run++) {
     if (!run->length) continue;
-    const int64_t *header = run->sample >= 0 && is_present(table, run->sample) ? header_of(table, run->sample) : NULL;
+    bool present = run->sample >= 0 && is_present(table, run->sample);
     char *target = series->target.data + run->place * strides[series->axis];
     if (table->dense && !series->axis) {
       const char *source =
-          header ? address_of(table, run->sample) + run->start * cell * DTYPES[copy.source].itemsize : NULL;
-      write_line(&copy, target, source, 0, header ? run->length * cell : 0, run->length * cell);
+          present ? address_of(table, run->sample) + run->start * cell * DTYPES[table->dtype].itemsize : NULL;
+      write_line(&copy, target, source, 0, present ? run->length * cell : 0, run->length * cell);
       continue;
     }
     Axis axes[MAX_AXES];
+    int64_t starts[MAX_AXES] = {0};
+    starts[series->axis] = run->start;
     for (int axis = 0; axis < table->ndim; axis++) {
       int64_t size = axis == series->axis ? run->length : series->shape[axis];
-      axes[axis] = (Axis){size, size, 0, header ? header[SHAPE + table->ndim + axis] : 0, strides[axis]};
+      axes[axis] = (Axis){size, size, 0, 0, strides[axis]};
     }
-    const char *source = header ? address_of(table, run->sample) + run->start * axes[series->axis].source_stride : NULL;
-    write_box(&copy, target, source, axes, table->ndim);
+    write_sample(&copy, target, table, present ? run->sample : -1, starts, axes);
   }
+  return !copy.declined;
 }
 
 // Move each sample's indices behind the earlier samples' elements. Filler points at the first element past them.
@@ -151,7 +153,7 @@ static Status shift_indices(const Series *series) {
 }
 
 // The arrays that say of each element where it comes from.
-static void write_marks(const void *context, int64_t first, int64_t stop) {
+static bool write_marks(const void *context, int64_t first, int64_t stop) {
   const Series *series = context;
   Role role = series->output->role;
   Dtype dtype = series->output->dtype;
@@ -170,6 +172,7 @@ static void write_marks(const void *context, int64_t first, int64_t stop) {
     else
       for (int64_t at = 0; at < length; at++) ((int64_t *)data)[at] = value;
   }
+  return true;
 }
 
 static Status write_array(Series *series, Call *call) {

@@ -22,21 +22,22 @@ enum { DEVICE_CPU = 1, DEVICE_CUDA = 2 };
 enum { CODE_INT, CODE_UINT, CODE_FLOAT, CODE_BFLOAT = 4, CODE_COMPLEX, CODE_BOOL, CODE_E4M3FN = 10, CODE_E5M2 = 12 };
 
 static const uint8_t CODES[DTYPE_COUNT] = {
-    CODE_BOOL,  CODE_INT,   CODE_INT,   CODE_INT,     CODE_INT,     CODE_UINT,   CODE_UINT,   CODE_UINT, CODE_UINT,
-    CODE_FLOAT, CODE_FLOAT, CODE_FLOAT, CODE_COMPLEX, CODE_COMPLEX, CODE_BFLOAT, CODE_E4M3FN, CODE_E5M2,
+    CODE_BOOL,  CODE_INT,   CODE_INT,   CODE_INT,    CODE_INT,     CODE_UINT,    CODE_UINT,   CODE_UINT, CODE_UINT,
+    CODE_FLOAT, CODE_FLOAT, CODE_FLOAT, CODE_BFLOAT, CODE_COMPLEX, CODE_COMPLEX, CODE_E4M3FN, CODE_E5M2,
 };
 
 // Set once, when the torch backend is imported.
 static struct {
   PyObject *tensor, *parameter, *runs_eagerly, *is_grad_enabled;
   PyObject *requires_grad, *is_neg, *is_conj;  // the class's own descriptors, which spare a lookup for each tensor
-  PyCFunction plain_is_neg;  // its C function, if it is of the kind that takes no arguments: every tensor is asked this
+  PyObject *has_modes, *without_modes;
   const Exchange *exchange;
 } torch;
 
 PyObject *use_torch(PyObject *module, PyObject *arguments) {
-  PyObject *tensor, *parameter, *capsule, *runs_eagerly, *is_grad_enabled;
-  if (!PyArg_ParseTuple(arguments, "OOOOO", &tensor, &parameter, &capsule, &runs_eagerly, &is_grad_enabled))
+  PyObject *tensor, *parameter, *capsule, *runs_eagerly, *is_grad_enabled, *has_modes = NULL, *without_modes = NULL;
+  if (!PyArg_ParseTuple(arguments, "OOOOO|(OO)", &tensor, &parameter, &capsule, &runs_eagerly, &is_grad_enabled,
+                        &has_modes, &without_modes))
     return NULL;
   const Exchange *exchange = NULL;
   if (PyCapsule_IsValid(capsule, "dlpack_exchange_api"))
@@ -46,12 +47,13 @@ PyObject *use_torch(PyObject *module, PyObject *arguments) {
   if (!(torch.is_neg = PyObject_GetAttrString(tensor, "is_neg"))) return NULL;
   if (!(torch.is_conj = PyObject_GetAttrString(tensor, "is_conj"))) return NULL;
   if (!Py_TYPE(torch.requires_grad)->tp_descr_get) Py_RETURN_FALSE;
-  PyMethodDef *method =
-      Py_IS_TYPE(torch.is_neg, &PyMethodDescr_Type) ? ((PyMethodDescrObject *)torch.is_neg)->d_method : NULL;
-  torch.plain_is_neg = method && method->ml_flags == METH_NOARGS ? method->ml_meth : NULL;
   torch.exchange = exchange;
   torch.runs_eagerly = Py_NewRef(runs_eagerly);
   torch.is_grad_enabled = Py_NewRef(is_grad_enabled);
+  if (has_modes) {
+    torch.without_modes = Py_NewRef(without_modes);
+    torch.has_modes = Py_NewRef(has_modes);
+  }
   torch.parameter = Py_NewRef(parameter);
   torch.tensor = Py_NewRef(tensor);
   Py_RETURN_TRUE;
@@ -73,9 +75,7 @@ static bool has_dtype(const TensorView *view, Dtype dtype) {
   return view->code == CODES[dtype] && view->bits == 8 * DTYPES[dtype].itemsize && view->lanes == 1;
 }
 
-static PyObject *is_neg(PyObject *tensor) {
-  return torch.plain_is_neg ? torch.plain_is_neg(tensor, NULL) : PyObject_Vectorcall(torch.is_neg, &tensor, 1, NULL);
-}
+static PyObject *is_neg(PyObject *tensor) { return PyObject_Vectorcall(torch.is_neg, &tensor, 1, NULL); }
 static PyObject *is_conj(PyObject *tensor) { return PyObject_Vectorcall(torch.is_conj, &tensor, 1, NULL); }
 static PyObject *requires_grad(PyObject *tensor) {
   return Py_TYPE(torch.requires_grad)->tp_descr_get(torch.requires_grad, tensor, torch.tensor);
@@ -96,27 +96,47 @@ static Status check_plain(PyObject *values, Dtype dtype) {
   return status == DONE ? check_none(values, is_neg) : status;
 }
 
-// Most of the time goes into waiting for memory. A tensor's first member points to its sizes and strides, and if
-// that should change, this only stops helping.
-static inline const void *inside_of(PyObject *values, Py_ssize_t at) {
-  if (at >= PyTuple_GET_SIZE(values) || !is_tensor(PyTuple_GET_ITEM(values, at))) return values;
-  return *(const void **)(PyTuple_GET_ITEM(values, at) + 1);
+// A function mode, such as that of torch.set_default_device, would take each of those questions through Python.
+static Status check_plain_without_modes(PyObject *values, Dtype dtype) {
+  PyObject *guard = PyObject_CallNoArgs(torch.without_modes);
+  PyObject *entered = guard ? PyObject_CallMethod(guard, "__enter__", NULL) : NULL;
+  Status status = entered ? check_plain(values, dtype) : FAILED;
+  if (entered) {
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyObject *left = PyObject_CallMethod(guard, "__exit__", "OOO", Py_None, Py_None, Py_None);
+    if (status == FAILED) PyErr_Restore(type, error, traceback);
+    if (!left) status = FAILED;
+    Py_XDECREF(left);
+  }
+  Py_XDECREF(entered);
+  Py_XDECREF(guard);
+  return status;
+}
+
+// Ask torch, once for all fields of a call, whether anything watches its operations.
+static Status check_eager(Reading *reading) {
+  if (reading->eager) return DONE;
+  Status status = expect(PyObject_CallNoArgs(torch.runs_eagerly), Py_True);
+  if (status != DONE) return status;
+  Status modes = torch.has_modes ? expect(PyObject_CallNoArgs(torch.has_modes), Py_True) : DECLINED;
+  reading->eager = true;
+  reading->modes = modes == DONE;
+  return modes == FAILED ? FAILED : DONE;
 }
 
 Status read_tensors(PyObject *values, Reading *reading, Table **result) {
-  Status status = reading->eager ? DONE : expect(PyObject_CallNoArgs(torch.runs_eagerly), Py_True);
-  reading->eager = status == DONE;
+  Status status = check_eager(reading);
   Table *table = NULL;
   for (Py_ssize_t sample = 0; status == DONE && sample < PyTuple_GET_SIZE(values); sample++) {
     PyObject *tensor = PyTuple_GET_ITEM(values, sample);
     TensorView view;
-    PREFETCH(inside_of(values, sample + 4), 4);
     if (tensor == Py_None) continue;
     if (!is_tensor(tensor)) return DECLINED;
-    if (torch.exchange->view(tensor, &view)) {
+    if (torch.exchange->view(tensor, &view)) {  // sparse, nested or quantized
       PyErr_Clear();
       return DECLINED;
-    }  // sparse, nested or quantized
+    }
     if (view.device_type != DEVICE_CPU && (view.device_type != DEVICE_CUDA || !reading->any_device)) return DECLINED;
     int device = view.device_type == DEVICE_CPU ? 0 : 1 + view.device_id;
     if (!table) {
@@ -138,5 +158,6 @@ Status read_tensors(PyObject *values, Reading *reading, Table **result) {
     if (!view.data && product(header + SHAPE, view.ndim)) return DECLINED;  // a wrapper with no memory of its own
     if (!device) __builtin_prefetch(address_of(table, sample));
   }
-  return status == DONE ? check_plain(values, table->dtype) : status;
+  if (status != DONE) return status;
+  return reading->modes ? check_plain_without_modes(values, table->dtype) : check_plain(values, table->dtype);
 }

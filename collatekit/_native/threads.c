@@ -10,6 +10,7 @@ typedef struct {
   Task *task;
   const void *context;
   int64_t next, items, turn;
+  bool declined;
   PyThread_type_lock lock;
 } Queue;
 
@@ -19,12 +20,16 @@ typedef struct {
 } Helper;
 
 static void work(Queue *queue) {
-  for (;;) {
+  for (bool done = true;;) {
     PyThread_acquire_lock(queue->lock, WAIT_LOCK);
+    if (!done) {
+      queue->declined = true;
+      queue->next = queue->items;
+    }
     int64_t first = queue->next, stop = queue->next = Py_MIN(first + queue->turn, queue->items);
     PyThread_release_lock(queue->lock);
     if (first == stop) return;
-    queue->task(queue->context, first, stop);
+    done = queue->task(queue->context, first, stop);
   }
 }
 
@@ -45,10 +50,7 @@ static bool start_helper(Helper *helper, Queue *queue) {
 
 // Run a task over all items, which together write `nbytes`. `count_threads` is None, or says how many may be used.
 Status run_task(Task *task, const void *context, int64_t items, int64_t nbytes, PyObject *count_threads) {
-  if (nbytes < BYTES_WITHOUT_GIL) {
-    if (nbytes) task(context, 0, items);
-    return DONE;
-  }
+  if (nbytes < BYTES_WITHOUT_GIL) return !nbytes || task(context, 0, items) ? DONE : DECLINED;
   int64_t threads = Py_MIN(Py_MIN(nbytes / BYTES_PER_THREAD, items), MAX_THREADS);
   int64_t allowed = 1;
   if (threads > 1 && count_threads != Py_None) {
@@ -57,7 +59,7 @@ Status run_task(Task *task, const void *context, int64_t items, int64_t nbytes, 
     Py_XDECREF(answer);
     if (PyErr_Occurred()) return FAILED;
   }
-  Queue queue = {task, context, 0, items, items / (nbytes / BYTES_PER_TURN) + 1, PyThread_allocate_lock()};
+  Queue queue = {task, context, 0, items, items / (nbytes / BYTES_PER_TURN) + 1, false, PyThread_allocate_lock()};
   if (!queue.lock) {
     PyErr_NoMemory();
     return FAILED;
@@ -73,5 +75,5 @@ Status run_task(Task *task, const void *context, int64_t items, int64_t nbytes, 
   }
   Py_END_ALLOW_THREADS
   PyThread_free_lock(queue.lock);
-  return DONE;
+  return queue.declined ? DECLINED : DONE;
 }

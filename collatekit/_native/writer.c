@@ -1,115 +1,13 @@
-// The Writer type, and the steps that its forms share.
+// The Writer type: its construction, and its call, which goes on to block.c or runs.c.
 
 #include "writer.h"
 
-// The shape that all samples have, apart from the ragged axes.
-Status common_shape(const Call *call, int64_t *shape) {
-  const Writer *writer = call->writer;
-  const Table *table = call->table;
-  bool ragged[MAX_AXES] = {false}, first = true;
-  for (int at = 0; at < writer->ragged_count; at++) ragged[writer->ragged[at].axis] = true;
-  for (Py_ssize_t sample = 0; sample < header_count(table); sample++) {
-    const int64_t *header = header_of(table, sample);
-    if (header[PRESENCE] == BLANK && !writer->ragged_count) return DECLINED;
-    if (header[PRESENCE] != PRESENT) continue;
-    for (int axis = 0; axis < table->ndim; axis++) {
-      int64_t size = header[SHAPE + axis];
-      if (first) shape[axis] = size;
-      if (size != shape[axis] && !ragged[axis]) return DECLINED;
-      if (size != writer->declared[axis] && writer->declared[axis] >= 0) return DECLINED;
-    }
-    first = false;
-  }
-  return first ? DECLINED : DONE;
-}
-
-Status fit_width(const RaggedAxis *ragged, int64_t longest, int64_t *width) {
-  *width = longest;
-  if (ragged->fit == Py_None) return DONE;
-  PyObject *size = PyLong_FromLongLong(longest), *answer = size ? PyObject_CallOneArg(ragged->fit, size) : NULL;
-  Py_XDECREF(size);
-  if (!answer) return FAILED;
-  int overflow;
-  *width = PyLong_AsLongLongAndOverflow(answer, &overflow);
-  Py_DECREF(answer);
-  if (PyErr_Occurred()) return FAILED;
-  return *width >= longest ? DONE : DECLINED;
-}
-
-Status spend(Call *call, int64_t nbytes) {
-  if (nbytes > call->bytes_left) return DECLINED;
-  call->bytes_left -= nbytes;
-  return DONE;
-}
-
-static PyObject *allocate_large(const Writer *writer, Dtype dtype, const npy_intp *shape, int ndim) {
-  PyObject *array = PyObject_CallFunction(writer->allocate, "NN", PyArray_IntTupleFromIntp(ndim, shape),
-                                          PyArray_DescrFromType(DTYPES[dtype].numpy));
-  PyArrayObject *found = (PyArrayObject *)array;
-  if (!array || (PyArray_Check(array) && PyArray_ISCARRAY(found) && PyArray_ITEMSIZE(found) == DTYPES[dtype].itemsize &&
-                 PyArray_SIZE(found) == PyArray_MultiplyList(shape, ndim)))
-    return array;
-  Py_DECREF(array);
-  return PyErr_Format(PyExc_TypeError, "allocate must give a writable array of the shape and dtype asked for");
-}
-
-Status open_target(const Call *call, Dtype dtype, const int64_t *shape, int ndim, Target *target) {
-  npy_intp sizes[MAX_AXES + 1];
-  int64_t stride = DTYPES[dtype].itemsize;
-  target->array = NULL;
-  for (int axis = ndim - 1; axis >= 0; axis--) {
-    sizes[axis] = (npy_intp)shape[axis];
-    target->strides[axis] = stride;
-    stride = times(stride, Py_MAX(shape[axis], 1));
-  }
-  if (stride > NPY_MAX_INTP / 4) return DECLINED;
-  target->nbytes = product(shape, ndim) * DTYPES[dtype].itemsize;
-  if (target->nbytes < call->writer->large)
-    target->array = PyArray_SimpleNew(ndim, sizes, DTYPES[dtype].numpy);
-  else
-    target->array = allocate_large(call->writer, dtype, sizes, ndim);
-  if (!target->array) return FAILED;
-  target->data = PyArray_DATA((PyArrayObject *)target->array);
-  return DONE;
-}
-
-Status add_result(Call *call, PyObject *result) {
-  Status status = result && !PyList_Append(call->results, result) ? DONE : FAILED;
-  Py_XDECREF(result);
-  return status;
-}
-
-// Hand the array over if `status` says that it was written, and release it in any case.
-Status close_target(Call *call, const Output *output, Target *target, Status status) {
-  if (status == DONE && output->deliver == Py_None) return add_result(call, target->array);
-  if (status == DONE) status = add_result(call, PyObject_CallOneArg(output->deliver, target->array));
-  Py_XDECREF(target->array);
-  return status;
-}
-
-// An extent is what a follower needs of its leader: the lengths before truncation, and the widths.
-Status read_extent(const Call *call, const int64_t **lengths, int64_t *widths) {
-  int count = call->writer->ragged_count;
-  if (!PyTuple_Check(call->given) || PyTuple_GET_SIZE(call->given) != 2) return DECLINED;
-  PyObject *sizes = PyTuple_GET_ITEM(call->given, 1);
-  *lengths = integers_in(PyTuple_GET_ITEM(call->given, 0), times(call->rows, count));
-  if (!*lengths || !PyTuple_Check(sizes) || PyTuple_GET_SIZE(sizes) != count) return DECLINED;
-  for (int at = 0; at < count; at++)
-    if ((widths[at] = PyLong_AsLongLong(PyTuple_GET_ITEM(sizes, at))) < 0) {
-      PyErr_Clear();
-      return DECLINED;
-    }
-  return DONE;
-}
-
-Status add_extent(Call *call, Target *lengths, const int64_t *widths) {
-  npy_intp sizes[MAX_AXES];
-  for (int at = 0; at < call->writer->ragged_count; at++) sizes[at] = (npy_intp)widths[at];
-  PyObject *tuple = PyArray_IntTupleFromIntp(call->writer->ragged_count, sizes);
-  PyObject *extent = tuple ? PyTuple_Pack(2, lengths->array, tuple) : NULL;
-  Py_XDECREF(tuple);
-  Py_DECREF(lengths->array);
-  return add_result(call, extent);
+// Values are checked as they are converted, which is enough for padding: what truncation cuts off need not fit. But
+// Python converts a packed sample or a list of arrays whole, and checks ints among floats before it cuts anything.
+static bool passes_early_check(const Writer *writer, const Table *table) {
+  if (writer->form == PACKED || (table->items && writer->truncation != KEEP_ALL))
+    return values_within(table, &writer->bounds);
+  return integers_stay_exact(table, &writer->bounds);
 }
 
 static PyObject *writer_call(Writer *writer, PyObject *const *arguments, size_t flags, PyObject *names) {
@@ -125,13 +23,12 @@ static PyObject *writer_call(Writer *writer, PyObject *const *arguments, size_t 
   if (PyErr_Occurred()) return NULL;
   Status status = call.rows > 0 && call.bytes_left >= 0 && kind_of(call.table) == writer->kind ? DONE : DECLINED;
   if (writer->form != PACKED && call.rows < call.table->count) status = DECLINED;
-  bool check_all = writer->check && (writer->form != BLOCK || writer->truncation == KEEP_ALL);
-  if (status == DONE && check_all && !values_within(call.table, writer->low, writer->high)) status = DECLINED;
+  if (status == DONE && writer->check && !passes_early_check(writer, call.table)) status = DECLINED;
   if (status == DONE) status = writer->form == BLOCK ? write_block(&call) : write_runs(&call);
   return status == FAILED ? NULL : PyLong_FromLongLong(status == DONE ? call.bytes_left : -1);
 }
 
-// Construction. The arguments come from _arrays/arrangement.py, and are checked only as far as memory safety needs.
+// Construction. The arguments come from _layouts/arrangement.py, and are checked only as far as memory safety needs.
 
 static int find_name(const char *name, const char *const *names, int count) {
   int at = 0;
@@ -153,34 +50,36 @@ static bool parse_output(PyObject *item, Output *output) {
 }
 
 static bool parse_writer(Writer *writer, PyObject *arguments, PyObject *keywords) {
-  static char *NAMES[] = {"form",    "table",          "outputs",  "ragged",          "declared",
-                          "bounds",  "allocate",       "large",    "count_threads",   "batch_axis",
-                          "side",    "mode",           "truncate", "lengths_by_axis", "spare",
-                          "follows", "first_position", "align",    "launch",          NULL};
+  static char *NAMES[] = {
+      "form",  "table",         "outputs",        "ragged", "declared", "bounds",   "allocate",
+      "large", "count_threads", "batch_axis",     "sides",  "mode",     "truncate", "lengths_by_axis",
+      "spare", "follows",       "first_position", "align",  "launch",   "sparse",   NULL};
   static const char *const FORMS[] = {"block", "joined", "packed"}, *const ENDS[] = {"", "right", "left"};
   static const char *const SIDES[] = {"right", "center", "left"}, *const MODES[] = {"constant", "edge", "wrap",
                                                                                     "reflect"};
-  const char *form, *side = SIDES[RIGHT], *mode = MODES[CONSTANT], *truncate = NULL;
+  const char *form, *mode = MODES[CONSTANT], *truncate = NULL;
   Table *table;
-  PyObject *outputs, *ragged, *declared, *bounds;
+  PyObject *outputs, *ragged, *declared, *bounds, *sides = NULL;
   writer->launch = Py_None;
-  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "sO!O!O!O!OOLO|isszpppLLO", NAMES, &form, &TableType, &table,
+  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "sO!O!O!O!OOLO|iO!szpppLLOL", NAMES, &form, &TableType, &table,
                                    &PyTuple_Type, &outputs, &PyTuple_Type, &ragged, &PyTuple_Type, &declared, &bounds,
                                    &writer->allocate, &writer->large, &writer->count_threads, &writer->batch_axis,
-                                   &side, &mode, &truncate, &writer->lengths_by_axis, &writer->spare, &writer->follows,
-                                   &writer->first_position, &writer->align, &writer->launch))
+                                   &PyTuple_Type, &sides, &mode, &truncate, &writer->lengths_by_axis, &writer->spare,
+                                   &writer->follows, &writer->first_position, &writer->align, &writer->launch,
+                                   &writer->sparse))
     return false;
   if (!(writer->arguments = PyTuple_Pack(5, outputs, ragged, writer->allocate, writer->count_threads, writer->launch)))
     return false;
   writer->form = find_name(form, FORMS, 2);
-  writer->side = find_name(side, SIDES, LEFT);
   writer->mode = find_name(mode, MODES, REFLECT);
   writer->align = Py_MAX(writer->align, 1);
   writer->truncation = find_name(truncate ? truncate : "", ENDS, 2);
   writer->kind = kind_of(table);
   writer->check = bounds != Py_None;
   if (writer->launch == Py_None ? table->device : writer->form != BLOCK || writer->check) return false;
-  if (writer->check && !PyArg_ParseTuple(bounds, "dd", &writer->low, &writer->high)) return false;
+  if (writer->launch != Py_None && table->items) return false;
+  Bounds *own = &writer->bounds;
+  if (writer->check && !PyArg_ParseTuple(bounds, "dd|i", &own->low, &own->high, &own->digits)) return false;
   if (PyTuple_GET_SIZE(outputs) > ROLE_COUNT || PyTuple_GET_SIZE(ragged) > table->ndim) return false;
   if (PyTuple_GET_SIZE(declared) != table->ndim || writer->batch_axis < 0 || writer->batch_axis > table->ndim)
     return false;
@@ -190,6 +89,10 @@ static bool parse_writer(Writer *writer, PyObject *arguments, PyObject *keywords
     RaggedAxis *each = &writer->ragged[at];
     if (!PyArg_ParseTuple(PyTuple_GET_ITEM(ragged, at), "iLO", &each->axis, &each->limit, &each->fit)) return false;
     if (each->axis <= (at ? each[-1].axis : -1) || each->axis >= table->ndim || each->limit < 0) return false;
+    PyObject *given = sides ? PyTuple_GetItem(sides, at) : NULL;
+    const char *side = given ? PyUnicode_AsUTF8(given) : SIDES[RIGHT];
+    if (PyErr_Occurred()) return false;
+    each->side = find_name(side, SIDES, LEFT);
   }
   for (int at = 0; at < PyTuple_GET_SIZE(outputs); at = ++writer->output_count) {
     Output *output = &writer->outputs[at];

@@ -1,6 +1,9 @@
 // A writer holds all that is known of a field's arrays before the samples' lengths are. block.c stacks and pads
 // with it, and runs.c joins and packs.
 
+#ifndef COLLATEKIT_WRITER_H
+#define COLLATEKIT_WRITER_H
+
 #include "core.h"
 
 typedef enum { BLOCK, JOINED, PACKED } Form;
@@ -20,6 +23,7 @@ typedef struct {
   int axis;
   int64_t limit;  // the longest that fits
   PyObject *fit;  // None, or what gives the width for a longest sample
+  Side side;
 } RaggedAxis;
 
 typedef struct {
@@ -29,6 +33,7 @@ typedef struct {
   PyObject *allocate, *count_threads;
   PyObject *launch;  // None, or what has the CUDA kernel write a block
   int64_t large;     // the bytes from which `allocate` is asked for memory
+  int64_t sparse;    // 0, or the bytes above which a block is declined if a quarter of it is padding
   Form form;
   long kind;
   int ragged_count, output_count, batch_axis;
@@ -36,10 +41,9 @@ typedef struct {
   Output outputs[ROLE_COUNT];
   int64_t declared[MAX_AXES];  // each axis's size, or -1 for any
   int lengths_by_axis, check, spare, follows;
-  Side side;
   Mode mode;
   Truncation truncation;
-  double low, high;  // the range that the values must lie in, if `check` is set
+  Bounds bounds;  // what the values must lie within, if `check` is set
   int64_t first_position, align;
 } Writer;
 
@@ -52,10 +56,12 @@ typedef struct {
   PyObject *results;
 } Call;
 
+// block.c and runs.c
+
 Status write_block(Call *call);
 Status write_runs(Call *call);
 
-// writer.c
+// steps.c
 
 // An output while it is written. Its strides are those of C order.
 typedef struct {
@@ -64,6 +70,7 @@ typedef struct {
   int64_t nbytes, strides[MAX_AXES + 1];
 } Target;
 
+Copy start_copy(const Call *call, const Output *output, const Target *target);
 Status common_shape(const Call *call, int64_t *shape);
 Status fit_width(const RaggedAxis *ragged, int64_t longest, int64_t *width);
 Status spend(Call *call, int64_t nbytes);
@@ -93,3 +100,5 @@ static inline void put_integer(char *data, Dtype dtype, int64_t at, int64_t valu
 static inline bool holds(Dtype dtype, int64_t value) {
   return dtype == INT64 || (dtype == INT32 && value <= INT32_MAX);
 }
+
+#endif

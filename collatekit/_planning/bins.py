@@ -1,4 +1,4 @@
-"""Which samples share a row, from their lengths alone."""
+"""Bin packing: choose the samples that share a packed row, from their lengths alone."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from .._arrays.batch_array import host_integers
 from .._base.errors import CollateError
 from .._base.offsets import Ints, offsets_of, runs
-from .._base.options import choice, integer
+from .._base.options import choice, integer, optional_integer
+from .._layouts.batch_array import host_integers
 
 Strategy = Literal["best_fit", "first_fit", "sequential"]
 
@@ -66,16 +66,13 @@ def plan_packs(
         [[1], [2, 0, 3]]
     """
     capacity = integer("capacity", capacity, 1)
-    check_strategy(strategy, max_segments)
+    choice("strategy", strategy, *_STRATEGIES)
+    max_segments = optional_integer("max_segments", max_segments, 1)
     return group(read_lengths(lengths, capacity, "the capacity"), capacity, strategy, max_segments)
 
 
-def check_strategy(strategy: Any, max_segments: Any) -> int | None:
-    choice("strategy", strategy, *_STRATEGIES)
-    return None if max_segments is None else integer("max_segments", max_segments, 1)
-
-
 def read_lengths(lengths: Any, limit: int, name: str) -> Ints:
+    """Return the lengths as an array, checked to lie from 1 to `limit`. Errors call that limit `name`."""
     found = host_integers(lengths, "lengths")
     if found.ndim != 1:
         raise CollateError(f"lengths must have one axis, but has shape {found.shape}.")
@@ -91,6 +88,7 @@ def read_lengths(lengths: Any, limit: int, name: str) -> Ints:
 
 
 def group(lengths: Ints, capacity: int, strategy: str, max_segments: int | None) -> Groups:
+    """Group checked lengths into rows by the named strategy."""
     if not len(lengths):
         return Groups(lengths, lengths)
     if capacity >= 2**31:  # no row needs more room than all samples take, and sums must stay within int64
@@ -102,12 +100,16 @@ def group(lengths: Ints, capacity: int, strategy: str, max_segments: int | None)
 
 
 def longest_first(lengths: Ints) -> Ints:
+    """Return the indices that sort the lengths from longest to shortest. Ties keep their order."""
     longest = lengths.item(lengths.argmax())
     return (longest - lengths).astype(np.min_scalar_type(longest)).argsort(kind="stable")  # 16 bits sort by radix
 
 
 def _best_fit(lengths: Ints, capacity: int, max_segments: int) -> Groups:
-    """Planned on the histogram: rows that have had the same history are one range, and are filled at once."""
+    """Put the longest samples first, each in the fullest row that has room.
+
+    It works on the histogram of lengths: rows that hold the same lengths so far form one range, and are filled at once.
+    """
     order = longest_first(lengths)
     ordered = lengths[order]
     ends = [*((ordered[1:] != ordered[:-1]).nonzero()[0] + 1).tolist(), len(order)]  # of each length's samples
@@ -147,12 +149,14 @@ def _best_fit(lengths: Ints, capacity: int, max_segments: int) -> Groups:
             if room > each * length and held + each < max_segments:
                 keep(room - each * length, first, used, held + each)
     first_rows, counts, eaches = np.array(steps, np.int64).reshape(-1, 3).T
-    row = runs(first_rows, counts).repeat(eaches.repeat(counts))  # of each sample in `order`
+    row = first_rows  # of each sample in `order`
+    if len(row) < len(order):  # some step placed several
+        row = runs(first_rows, counts).repeat(eaches.repeat(counts))
     return Groups(order[row.argsort(kind="stable")], np.bincount(row))
 
 
 def _first_fit(lengths: Ints, capacity: int, max_segments: int) -> Groups:
-    """A tree of the greatest room below each node finds the first row in logarithmic time."""
+    """Put each sample in the first row that has room, which a tree of maxima finds in logarithmic time."""
     most = min(len(lengths), 2 * int(lengths.sum()) // capacity + len(lengths) // max_segments + 1)
     leaves = 1 << most.bit_length()
     room, held, rows = [capacity] * (2 * leaves), [0] * leaves, []
@@ -170,6 +174,7 @@ def _first_fit(lengths: Ints, capacity: int, max_segments: int) -> Groups:
 
 
 def _sequential(lengths: Ints, capacity: int, max_segments: int) -> Groups:
+    """Keep the samples' order, and start a new row whenever the next sample does not fit."""
     offsets = offsets_of(lengths)
     reach = np.searchsorted(offsets, offsets + capacity, side="right") - 1
     starts = [0]

@@ -1,4 +1,4 @@
-"""A budget, and the choice of one batch under it from the samples that wait."""
+"""Choosing one batch under a budget from a pool of waiting samples."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Entry = tuple[Any, ...]  # a waiting sample, with its number last
 
 
 def as_number(value: Any) -> float:
-    """A Python number, or NaN for what is none."""
+    """Return the value as a Python number, or NaN if it is not a number."""
     if type(value) is int or type(value) is float:
         return value
     if isinstance(value, str | bytes) or getattr(value, "ndim", 0) != 0 or not hasattr(value, "__float__"):
@@ -33,7 +33,7 @@ def as_size(value: Any) -> float | tuple[float, ...]:
 
 
 class Pool:
-    """The samples that wait, for batches that cost the sum of their sizes. It takes them in their order."""
+    """The waiting samples, for batches that cost the sum of their sizes. Batches take them oldest first."""
 
     def __init__(self, budget: Any, max_rows: int | None) -> None:
         self.budget = as_size(budget)
@@ -44,6 +44,7 @@ class Pool:
         self.entries: dict[int, Entry] = {}  # oldest first
 
     def _checked(self, size: Any, number: int) -> tuple[float, ...]:
+        """Return a sample's size as a tuple, or raise if it is invalid or exceeds the budget."""
         sizes, limits = size if type(size) is tuple else (size,), self._limits
         if len(sizes) != len(limits) or not all(each >= 0 for each in sizes):
             raise CollateError(
@@ -65,15 +66,18 @@ class Pool:
         self.entries = {}
 
     def take_out(self, numbers: Iterable[int]) -> list[Entry]:
-        """As a batch that has begun."""
+        """Remove these samples, and return them as a partly filled batch that `fill` can continue."""
         return [self.entries.pop(number) for number in numbers]
 
     def fill(self, batch: list[Entry], start: int) -> bool:
-        """Move what fits into the batch, and say if more might fit. An empty one begins with the `start`-th sample."""
+        """Move the samples that fit into the batch, and return whether more might fit.
+
+        An empty batch begins with the `start`-th waiting sample. For any other, `start` is 0.
+        """
         entries, limits, before, misses = self.entries, self._limits, len(batch), 0
         totals = [sum(sizes) for sizes in zip(*batch, strict=True)][:-1] or [0] * len(limits)
         most = self._max_rows
-        for entry in islice(entries.values(), 0 if batch else start, None):
+        for entry in islice(entries.values(), start, None):
             if len(batch) >= most or misses == _MOST_MISSES:
                 break
             more = list(map(operator.add, totals, entry))
@@ -88,7 +92,7 @@ class Pool:
 
 
 class PaddedPool(Pool):
-    """For batches that cost their rows times their largest size. It takes samples of like sizes.
+    """The waiting samples, for batches that cost their rows times their largest size. Batches take similar sizes.
 
     An entry has the sample's share of the budget, and the most rows that a batch with it may have, negated.
     """
@@ -118,10 +122,10 @@ class PaddedPool(Pool):
         return batch
 
     def fill(self, batch: list[Entry], start: int) -> bool:
-        """The batch's largest sample comes last. It takes the next smaller ones, and larger ones if those are few."""
+        """Add the sizes just below the batch's largest sample, which stays last, and larger ones if those are few."""
         pool, entries = self._sort(), self.entries
         if not batch:
-            batch.append(pool.pop(self._largest_beside(next(islice(entries.values(), start, None)))))
+            batch.append(pool.pop(self._best_run_end(next(islice(entries.values(), start, None)))))
             del entries[batch[0][-1]]
         high = at = bisect_left(pool, batch[-1])
         low = max(0, at - int(-batch[-1][1] - len(batch)))
@@ -134,6 +138,7 @@ class PaddedPool(Pool):
         return bool(len(batch) < -batch[-1][1] and (low < high or not pool))
 
     def _sort(self) -> list[Entry]:
+        """Merge the new entries into the sorted ones, and return them all."""
         pool, new = self._sorted, self._unsorted
         if len(new) > len(pool) // 16:
             pool += new
@@ -145,8 +150,8 @@ class PaddedPool(Pool):
         new.clear()
         return pool
 
-    def _largest_beside(self, entry: Entry) -> int:
-        """Of a few runs of neighbours that hold this sample, the end of that with the least padding."""
+    def _best_run_end(self, entry: Entry) -> int:
+        """Compare a few runs of sorted entries that hold this one, and return the last index of the least padded."""
         pool = self._sorted
         best = at = bisect_left(pool, entry)
         rows, least = int(-entry[1]), math.inf

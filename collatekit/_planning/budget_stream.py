@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.errors import CollateError, problem_of
-from .._base.options import flag, integer
+from .._base.options import flag, integer, optional_integer
 from .._base.warn import warn
+from .._collator.draws import calls_of, count_from
+from .._collator.inside import seeded_recipes_in
 from . import state as states
 from .budget import Entry, PaddedPool, Pool, as_size
 from .schedule import spans_of, split_evenly
@@ -38,7 +40,7 @@ def batch_by_budget(
 ) -> BudgetStream:
     """An iterator of batches that each cost at most `budget`, from any iterable, in bounded memory.
 
-    `state_dict()` saves its place, and `load_state_dict(state)` resumes a new one.
+    `state_dict()` saves its position, and `load_state_dict(state)` resumes a new one.
 
     Args:
         samples: The source. Every rank is given the same one.
@@ -59,10 +61,14 @@ def batch_by_budget(
     """
     if not callable(size) or not callable(collate):
         raise CollateError(f"size and collate must be functions, but are {size!r} and {collate!r}.")
-    max_rows = None if max_rows is None else integer("max_rows", max_rows, 1)
+    max_rows = optional_integer("max_rows", max_rows, 1)
     pool = (PaddedPool if flag("padded", padded) else Pool)(budget, max_rows)
-    options = {"padded": bool(padded), "buffer": integer("buffer", buffer, 0), "max_rows": max_rows}
-    options["seed"] = None if seed is None else integer("seed", seed, 0)
+    options = {
+        "padded": bool(padded),
+        "buffer": integer("buffer", buffer, 0),
+        "max_rows": max_rows,
+        "seed": optional_integer("seed", seed, 0),
+    }
     return BudgetStream(size, collate, pool, options, samples, rank, world_size, source_state)
 
 
@@ -73,6 +79,8 @@ class _Plan(NamedTuple):
 
 
 class BudgetStream(Stream):
+    """The iterator that `batch_by_budget` returns."""
+
     kind = "batch_by_budget"
     advice = "If the collator has rows=, give the stream that as max_rows=."
 
@@ -103,7 +111,7 @@ class BudgetStream(Stream):
         if len(ready) < ranks:
             self._end()
         numbers, held = ready[self._rank], self._source.held
-        if dropped := self._place.dropped:
+        if dropped := self._position.dropped:
             numbers = [number for number in numbers if number not in dropped]
         try:
             batch = self._collate([held[number] for number in numbers]) if numbers else NOTHING
@@ -118,12 +126,12 @@ class BudgetStream(Stream):
         return batch
 
     def _build(self) -> bool:
-        """Make one more batch ready, if any sample is left."""
+        """Plan one more batch. Return False if no sample is left for it."""
         pool, begun, buffer = self._pool, self._begun, self._options["buffer"]
         while True:
             if not self._take((buffer or 1) - len(pool.entries)):
                 self._has_ended = True
-            if not pool.entries or not pool.fill(begun, 0 if begun else self._first_of_batch()):
+            if not pool.entries or not pool.fill(begun, self._first_of_batch()):
                 break
         if not begun:
             return False
@@ -132,23 +140,25 @@ class BudgetStream(Stream):
         return True
 
     def _first_of_batch(self) -> int:
-        """Its place among those that wait."""
+        """Return the index, among the waiting samples, from which to fill the batch."""
         seed, buffer, entries = self._options["seed"], self._options["buffer"], self._pool.entries
-        if seed is None or not buffer or self._taken - next(iter(entries)) > _PATIENCE * buffer:
+        if self._begun or seed is None or not buffer or self._taken - next(iter(entries)) > _PATIENCE * buffer:
             return 0
         return int(random.Random(f"{seed} {self._made}").random() * len(entries))  # the same in every Python
 
     def _plan_the_rest(self) -> None:
+        """Plan all remaining batches, and halve the largest until every rank gets equally many."""
         while self._build():
             pass
         more = -len(self._ready) % self._ranks
-        numbers = [number for batch in self._ready for number in batch] if more else []
-        if more and len(self._ready) + more <= len(numbers):
+        if more and len(self._ready) + more <= sum(map(len, self._ready)):
+            numbers = list(chain(*self._ready))
             spans = split_evenly(spans_of(np.array(list(map(len, self._ready)))), self._ranks)
             self._ready[:] = [numbers[start:stop] for start, stop in spans.tolist()]
 
     def _end(self) -> None:
-        left = [number for batch in self._ready for number in batch]
+        """Stop the iteration, or raise if samples are left that are too few to give every rank a batch."""
+        left = list(chain(*self._ready))
         self._ready.clear()
         self._commit(left)
         if not left:
@@ -173,7 +183,7 @@ class BudgetStream(Stream):
                 add(size := as_size(size), number)
                 digests.append(_digest_of(size))
 
-    def _try(self, samples: Sequence[Numbered]) -> Any:
+    def _collate_alone(self, samples: Sequence[Numbered]) -> Any:
         try:
             return self._collate([sample for _, sample in samples])
         except CollateError as error:
@@ -198,7 +208,26 @@ class BudgetStream(Stream):
 
     def _save(self, plan: _Plan | None, waiting: list[int]) -> dict[str, Any]:
         ready, begun, made = plan or _Plan()
-        return {"waiting": waiting, "ready": list(map(list, ready)), "begun": list(begun), "made": made}
+        saved = {"waiting": waiting, "ready": list(map(list, ready)), "begun": list(begun), "made": made}
+        if recipes := seeded_recipes_in(self._collate):
+            saved["draws"] = list(map(calls_of, recipes))
+        return saved
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a saved position. The stream must be new, and its source at its start.
+
+        A seeded recipe in `collate` goes on from the draws that it had made.
+        """
+        states.check(state, self.kind, self._settings())
+        with states.reading("draws"):
+            draws = states.counts(state.get("draws", ()))
+        super().load_state_dict(state)
+        recipes = seeded_recipes_in(self._collate)
+        if len(draws) == len(recipes):
+            for recipe, calls in zip(recipes, draws, strict=True):
+                count_from(recipe, calls)
+        elif draws:
+            warn(f"the state holds the draws of {len(draws)} seeded recipes, but collate= has {len(recipes)}.")
 
     def _load(self, state: Mapping[str, Any]) -> tuple[Any, set[int]]:
         with states.reading("waiting"):
@@ -211,7 +240,7 @@ class BudgetStream(Stream):
 
 
 def _digest_of(size: float | tuple[float, ...]) -> int:
-    """A number's hash is the same in every process, but for NaN's."""
+    """Return a number for the checksum. NaN is left out, since its hash differs between processes."""
     if isinstance(size, tuple):
         return sum(hash(each) for each in size if each > 0)
     return hash(size) % _SHORT if size > 0 else 0

@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._arrays.width import normalize_width
 from .._base.errors import CollateError
-from .._base.options import flag, integer, rank_among
+from .._base.options import flag, integer, optional_integer, rank_among
+from .._layouts.width import normalize_width
 from .bins import longest_first, read_lengths
 from .schedule import Bookmark, Pass, Schedule, require_enough
 
@@ -29,7 +29,7 @@ class TokenBatchSampler:
         max_tokens: The budget of a batch, padding included.
         shuffle: Draw the batches anew for each epoch that `set_epoch` names. If False, the longest come first.
         seed: The same on all ranks.
-        rank: This process, from 0. None gives all ranks' batches in turn, for a framework that deals them out.
+        rank: This process, from 0. None gives all ranks' batches in turn, for a framework that distributes them.
         world_size: The number of processes.
         multiple_of: Count the budget at the width that a rule with this option gives.
         buckets: The same, for a rule with buckets.
@@ -62,6 +62,8 @@ class TokenBatchSampler:
         self._lengths = read_lengths(lengths, limit, name)
         if not len(self._lengths):
             raise CollateError("lengths is empty; expected at least one sample.")
+        import hashlib  # here, since it loads OpenSSL
+
         options: dict[str, Any] = {
             "max_tokens": max_tokens,
             "shuffle": flag("shuffle", shuffle),
@@ -69,11 +71,9 @@ class TokenBatchSampler:
             "world_size": world_size,
             "multiple_of": width.multiple_of,
             "buckets": width.buckets and list(width.buckets),
-            "max_rows": None if max_rows is None else integer("max_rows", max_rows, 1),
+            "max_rows": optional_integer("max_rows", max_rows, 1),
+            "lengths": hashlib.sha256(self._lengths.astype("<i8").tobytes()).hexdigest(),
         }
-        import hashlib  # here, since it loads OpenSSL
-
-        options["lengths"] = hashlib.sha256(self._lengths.astype("<i8").tobytes()).hexdigest()
         order = longest_first(self._lengths)
         ordered = self._lengths[order]
         sizes, room, start = [], [], 0
@@ -89,7 +89,7 @@ class TokenBatchSampler:
         self._schedule = Schedule(options, rank, order, classes, np.array(sizes), Bookmark())
 
     def __len__(self) -> int:
-        return self._batches // (1 if self._schedule.rank is None else self._schedule.ranks)
+        return self._batches // self._schedule.stride
 
     def __iter__(self) -> Iterator[list[int]]:
         self._schedule.current = Pass(self._schedule)
@@ -103,6 +103,8 @@ class TokenBatchSampler:
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that iterating gives. Call it on every rank, before each epoch.
 
+        The newest iterator follows too, if it has given no batch yet.
+
         Examples:
             >>> sampler = ck.TokenBatchSampler([1] * 20, max_tokens=4)
             >>> first = list(sampler)
@@ -113,7 +115,11 @@ class TokenBatchSampler:
         schedule = self._schedule
         schedule.asked = integer("epoch", epoch, 0)
         if schedule.asked != schedule.start.epoch:
-            schedule.start, schedule.current = Bookmark(schedule.asked), None
+            schedule.start = Bookmark(schedule.asked)
+            if schedule.current is None or schedule.current.has_begun:
+                schedule.current = None
+            else:  # Lightning makes the iterator first
+                schedule.current.restart()
 
     def state_dict(self) -> dict[str, Any]:
         """The epoch and the batches given in it, as plain data. Ranks move in step, so it serves them all.
@@ -128,7 +134,7 @@ class TokenBatchSampler:
         return (self._schedule.current or Pass(self._schedule)).state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Let the next iteration go on from a saved place, on any number of ranks.
+        """Let the next iteration go on from a saved position, on any number of ranks.
 
         Examples:
             >>> sampler, resumed = ck.TokenBatchSampler([1] * 20, 4), ck.TokenBatchSampler([1] * 20, 4)
@@ -141,7 +147,7 @@ class TokenBatchSampler:
         self._schedule.load(state)
 
     def __copy__(self) -> Self:
-        """It gives what a new iteration would. A pickle goes on from the place instead."""
+        """Return a sampler that gives what a new iteration would. A pickle resumes from the position instead."""
         twin = type(self).__new__(type(self))
         vars(twin).update(vars(self), _schedule=replace(self._schedule, current=None))
         return twin

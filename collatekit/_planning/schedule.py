@@ -1,4 +1,4 @@
-"""A sampler's epochs: which batches the ranks get, and the place at which a run goes on."""
+"""A sampler's epochs: the batches that each rank gets, and the position at which a run resumes."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ _KIND = "TokenBatchSampler"
 
 
 class Bookmark(NamedTuple):
+    """A position in an epoch."""
+
     epoch: int = 0
     given: int = 0  # batches, of all ranks together
     earlier: tuple[tuple[int, int], ...] = ()  # the epoch's runs before the ranks changed: their ranks and batches
@@ -25,6 +27,8 @@ class Bookmark(NamedTuple):
 
 @dataclass
 class Schedule:
+    """The state that a sampler shares with its iterators."""
+
     settings: dict[str, Any]
     rank: int | None
     order: Ints  # the samples, longest first
@@ -38,9 +42,14 @@ class Schedule:
     def ranks(self) -> int:
         return int(self.settings["world_size"])
 
+    @property
+    def stride(self) -> int:
+        """The batches of all ranks that pass for each batch of this process."""
+        return 1 if self.rank is None else self.ranks
+
     def draw(self, at: Bookmark) -> tuple[Ints, Ints]:
-        """The indices in order, and the start and stop of each batch that the earlier runs left."""
-        ranks = [*[count for count, _ in at.earlier], self.ranks]
+        """Return the epoch's indices in order, and the start and stop of each batch that earlier runs left."""
+        ranks = [count for count, _ in at.earlier] + [self.ranks]
         order, spans = self.order, split_evenly(spans_of(self.sizes), ranks[0])
         if self.settings["shuffle"]:
             # A bit generator's stream is fixed across NumPy versions, so saved states keep their meaning.
@@ -57,8 +66,10 @@ class Schedule:
         return states.save(_KIND, dict(self.settings), epoch=at.epoch, done=done, begun=begun, earlier=earlier)
 
     def load(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass start at a saved position. Other ranks than the saved ones share out the rest anew."""
         states.check(state, _KIND, {name: value for name, value in self.settings.items() if name != "world_size"})
-        state = state if state["format"] > 1 else {**state, "begun": 0, "earlier": []}
+        if state["format"] <= 1:
+            state = {**state, "begun": 0, "earlier": []}
         with states.reading("settings"):
             ranks = integer("world_size", state["settings"]["world_size"], 1)
         with states.reading("earlier"):
@@ -75,11 +86,20 @@ class Schedule:
 
 
 class Pass(Iterator[list[int]]):
-    """One epoch. It takes its place at its first batch, since loaders make iterators that they never use."""
+    """An iterator over one epoch. It claims its position at its first batch: loaders make iterators they never use."""
 
     def __init__(self, schedule: Schedule) -> None:
-        self._schedule, self._start, self._given = schedule, schedule.start, schedule.start.given
+        self._schedule = schedule
+        self.restart()
+
+    def restart(self) -> None:
+        """Go to the position at which the schedule's next pass starts."""
+        self._start, self._given = self._schedule.start, self._schedule.start.given
         self._drawn: tuple[Ints, Ints] | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        return self._drawn is not None
 
     def __next__(self) -> list[int]:
         schedule = self._schedule
@@ -90,7 +110,7 @@ class Pass(Iterator[list[int]]):
         if self._given >= len(spans):
             raise StopIteration
         start, stop = spans[self._given + (schedule.rank or 0)]
-        self._given += 1 if schedule.rank is None else schedule.ranks
+        self._given += schedule.stride
         return order[start:stop].tolist()
 
     def state_dict(self) -> dict[str, Any]:
@@ -98,18 +118,18 @@ class Pass(Iterator[list[int]]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._schedule.load(state)
-        Pass.__init__(self, self._schedule)
+        self.restart()
         self._schedule.current = self
 
 
 def spans_of(sizes: Ints) -> Ints:
-    """The start and stop of each batch, with all of them end to end."""
+    """Return the start and stop of each batch, with all batches end to end."""
     offsets = offsets_of(sizes)
     return np.stack([offsets[:-1], offsets[1:]], 1)
 
 
 def require_enough(batches: int, samples: int, ranks: int) -> int:
-    """Gives the number of batches that divides among the ranks."""
+    """Return the number of batches rounded up to a multiple of the ranks, or raise if the samples are too few."""
     needed = round_up(batches, ranks)
     if needed > samples:
         raise CollateError(
@@ -120,7 +140,7 @@ def require_enough(batches: int, samples: int, ranks: int) -> int:
 
 
 def split_evenly(spans: Ints, ranks: int) -> Ints:
-    """The batches in their order, with the largest halved until their number divides among the ranks."""
+    """Halve the largest batches until their number divides among the ranks. They keep their order."""
     more = require_enough(len(spans), int(np.diff(spans).sum()), ranks) - len(spans)
     if not more:
         return spans

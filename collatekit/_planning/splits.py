@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.batch_array import host_integers
 from .._base.errors import CollateError
 from .._base.offsets import Ints, round_up
 from .._base.options import flag, integer
+from .._layouts.batch_array import host_integers
 from .bins import group, longest_first
 
 Parts = list[list[int]]
-_MOST_STEPS = 400_000  # rows that may be dealt out in the search for fewer parts
+_MOST_STEPS = 400_000  # rows that may be distributed in the search for fewer parts
 
 
 def plan_splits(
@@ -42,24 +42,19 @@ def plan_splits(
     if (parts is None) == (max_tokens is None):
         raise CollateError("plan_splits takes exactly one of parts and max_tokens=.")
     if parts is None:
-        found = _within(sizes, integer("max_tokens", max_tokens, 1), step, even)
-    else:
-        found = _deal(sizes, _checked(integer("parts", parts, 1), len(sizes), step, even), even)[0]
-    return sorted(map(sorted, found))
-
-
-def _checked(parts: int, rows: int, step: int, even: bool) -> int:
+        return sorted(map(sorted, _fewest_parts(sizes, integer("max_tokens", max_tokens, 1), step, even)))
+    parts, rows = integer("parts", parts, 1), len(sizes)
     if parts % step:
         raise CollateError(f"parts={parts} is no multiple of multiple_of={step}.")
     if parts > rows:
         raise CollateError(f"{rows} rows cannot fill {parts} parts.\nAsk for fewer.")
     if even and rows % parts:
         raise CollateError(f"{rows} rows do not split evenly into {parts} parts.\nDrop even=True.")
-    return parts
+    return sorted(map(sorted, _distribute(sizes, parts, even)[0]))
 
 
-def _deal(sizes: Ints, count: int, even: bool) -> tuple[Parts, int]:
-    """The longest first, each to the lightest part that has room. Also the greatest sum."""
+def _distribute(sizes: Ints, count: int, even: bool) -> tuple[Parts, int]:
+    """Give the rows, longest first, each to the lightest part that has room. Return the parts and the greatest sum."""
     order = longest_first(sizes)
     parts: Parts = [[] for _ in range(count)]
     room, heaviest = len(sizes) // count if even else len(sizes), 0
@@ -77,7 +72,8 @@ def _deal(sizes: Ints, count: int, even: bool) -> tuple[Parts, int]:
     return parts, max([heaviest, *heap]) // span
 
 
-def _within(sizes: Ints, limit: int, step: int, even: bool) -> Parts:
+def _fewest_parts(sizes: Ints, limit: int, step: int, even: bool) -> Parts:
+    """Return balanced parts whose sums are at most `limit`, as few as the search finds."""
     rows = len(sizes)
     if sizes.max() > limit:
         row = int((sizes > limit).argmax())
@@ -90,23 +86,24 @@ def _within(sizes: Ints, limit: int, step: int, even: bool) -> Parts:
     if even:
         counts = [count for count in counts if rows % count == 0]
     else:
-        # Packing tightly shows a number of parts that fits. Dealing out balances better, if it fits too.
+        # Packing tightly shows a number of parts that fits. Distributing balances better, if it fits too.
         packed = list(group(np.maximum(sizes, 1), limit, "best_fit", None))
         counts = [count for count in counts if count < len(packed) + step][-max(_MOST_STEPS // rows, 1) :]
     for count in counts:
-        parts, heaviest = _deal(sizes, count, even)
+        parts, heaviest = _distribute(sizes, count, even)
         if heaviest <= limit:
             return parts
     if packed is None or not counts or counts[-1] < len(packed):
+        kind = "even parts" if even else "parts"
         raise CollateError(
-            f"{rows} rows cannot fill a multiple of {step} {'even ' * even}parts of at most {limit} tokens.\n"
+            f"{rows} rows cannot fill a multiple of {step} {kind} of at most {limit} tokens.\n"
             "Raise max_tokens, or use more rows."
         )
     return _with_more_parts(packed, sizes, counts[-1])
 
 
 def _with_more_parts(parts: Parts, sizes: Ints, count: int) -> Parts:
-    """Each new part takes the shortest row of the heaviest part that has several."""
+    """Add parts up to `count`. Each new one takes the shortest row of the heaviest part that has several."""
     heap = sorted((-int(sizes[part].sum()), at) for at, part in enumerate(parts) if len(part) > 1)
     while len(parts) < count:
         weight, at = heapq.heappop(heap)

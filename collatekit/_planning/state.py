@@ -9,14 +9,22 @@ from typing import Any
 from .._base.errors import CollateError
 from .._base.options import integer
 
-STATE_FORMAT = 2
+STATE_FORMAT = 3
+_SINCE_FORMAT_3 = {"draws", "source_epoch"}  # a state without these has format 2, which earlier releases read too
 
 
-def save(kind: str, settings: dict[str, Any], **place: Any) -> dict[str, Any]:
-    return {"format": STATE_FORMAT, "kind": kind, "settings": settings, **place}
+def save(kind: str, settings: dict[str, Any], **position: Any) -> dict[str, Any]:
+    """Return a state, marked with the oldest format that can hold it."""
+    return {
+        "format": 2 if _SINCE_FORMAT_3.isdisjoint(position) else STATE_FORMAT,
+        "kind": kind,
+        "settings": settings,
+        **position,
+    }
 
 
 def check(state: Any, kind: str, settings: dict[str, Any]) -> None:
+    """Raise unless the state is of this kind, in a known format, and saved with these settings."""
     if not isinstance(state, Mapping) or not isinstance(state.get("kind"), str) or state["kind"] != kind:
         raise CollateError(f"this is not the state of a {kind}.\nPass what its state_dict() returned.")
     if count_in(state, "format") > STATE_FORMAT:
@@ -33,10 +41,9 @@ def check(state: Any, kind: str, settings: dict[str, Any]) -> None:
 
 
 def count_in(state: Mapping[str, Any], key: str) -> int:
-    try:
+    """Return the state's entry `key`, which must be an integer of at least 0."""
+    with reading(key):
         return integer(key, state.get(key), 0)
-    except CollateError:
-        raise damaged(key) from None
 
 
 def counts(values: Iterable[Any]) -> list[int]:
@@ -45,7 +52,7 @@ def counts(values: Iterable[Any]) -> list[int]:
 
 @contextlib.contextmanager
 def reading(key: str) -> Iterator[None]:
-    """For a block that takes this part of a state apart."""
+    """Report any error in the block as damage to the state's entry `key`."""
     try:
         yield
     except (KeyError, TypeError, ValueError):

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.functions import Padded
-from .._backends import Array
+from .._backends import Array, is_array
 from .._base.errors import CollateError
 from .._base.offsets import Ints, Shape
-from .._collator.batcher import view_of
+from .._batches.view import RecordView
 from .._collator.collator import Collator
-from .._tree import children, is_array
-from .._views.field import StackedView
-from .._views.padded import PaddedView
-from .._views.record import RecordView
+from .._collator.inside import own_code_of, view_of
+from .._layouts.bundles import Padded
+from .._layouts.pad.view import PaddedView
+from .._layouts.view import StackedView
+from .._tree import children
 
 
 class Extents:
-    """`live` are the rows that hold a sample, and `axes` a sample's padded axes."""
+    """The real data of a batch's input. `live` are the rows that hold a sample, and `axes` a sample's padded axes."""
 
     def __init__(self, collator: Any, batch: Any, key: Any, label: Any, shape: Shape, masks: Sequence[Any]) -> None:
         self._shape = shape
@@ -36,7 +36,8 @@ class Extents:
             return
         batch_view = view_of(batch, collator)
         assert isinstance(batch_view.root.view, RecordView)
-        views = {name: member.view for name, member in batch_view.root.view.members.items()}
+        names = own_code_of(collator).new_names
+        views = {names.get(name, name): member.view for name, member in batch_view.root.view.members.items()}
         view = views[key]
         self.live = np.array(batch_view.sample_rows)
         if isinstance(view, PaddedView) and view.batch_first and not view.nested:
@@ -57,16 +58,18 @@ class Extents:
         self._real = np.expand_dims(real, [axis + 1 for axis in range(len(self._shape) - 1) if axis not in self.axes])
 
     def overlap(self, order: Ints, box: dict[int, tuple[int, int]]) -> tuple[Array, Any]:
-        """A host mask of where a row takes from its partner (None for everywhere), and its share of the real data."""
+        """Return a host mask of the cells that each row takes from its partner, and their share of its real data.
+
+        `box` gives a start and a stop for some axes. The mask is None if all cells are taken.
+        """
         if not box and self._real is None:
             return None, np.ones(len(order))
         taken = np.ones([1] * len(self._shape), bool)
         for axis, (start, stop) in box.items():
-            places = np.arange(self._shape[axis + 1]).reshape(-1, *[1] * (len(self._shape) - axis - 2))
-            taken = taken & (places >= start) & (places < stop)
+            indices = np.arange(self._shape[axis + 1]).reshape(-1, *[1] * (len(self._shape) - axis - 2))
+            taken = taken & (indices >= start) & (indices < stop)
         if self._real is None:
-            share = np.full(len(order), taken.mean() if taken.size else 0.0)
-            return taken, share
+            return taken, np.full(len(order), taken.sum() / max(taken.size, 1))
         taken = taken & self._real & self._real[order]
         sample = tuple(range(1, taken.ndim))
         area = np.broadcast_to(self._real, taken.shape).sum(axis=sample)

@@ -4,34 +4,40 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from .._arrays.batch_array import BatchArray, sample_axes
-from .._arrays.functions import Padded
-from .._arrays.width import normalize_axes
 from .._backends import HOST, Array
-from .._backends.compiler import uncompiled
+from .._backends.torch_compile import uncompiled
 from .._base.dtypes import info
 from .._base.errors import CollateError, locate
 from .._base.offsets import Ints, Shape
-from .._base.options import integer, is_key
+from .._base.options import is_key, optional_integer
 from .._collator.collator import Collator
+from .._collator.draws import Random
+from .._collator.extensible import Extensible
+from .._collator.inside import has_edit
 from .._columns.destination import MAX_BYTES, require_affordable
+from .._layouts.batch_array import BatchArray, sample_axes
+from .._layouts.bundles import Padded
+from .._layouts.width import normalize_axes
 from .._tree import children, rebuild
-from .draws import Random
+from .._workers.handover import hand_over
 from .extents import Extents
 
 Floats = np.ndarray[Any, np.dtype[np.float64]]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class _Mix(Random):
+class _Mix(Random, Extensible):
+    """The steps that MixUp and CutMix share: collate, draw a partner for each row, and mix inputs and labels."""
+
     alpha: float
     _: KW_ONLY
     num_classes: int | None = None
@@ -49,48 +55,66 @@ class _Mix(Random):
             )
         if self.collator is not None and (isinstance(self.collator, type) or not callable(self.collator)):
             raise CollateError(f"collator must be a Collator or a function, but is {self.collator!r}.")
-        self._set(alpha=float(self.alpha), keys=self.keys and tuple(self.keys))
-        self._set(num_classes=None if self.num_classes is None else integer("num_classes", self.num_classes, 1))
+        if isinstance(self.collator, Collator) and self.collator.rows and self.collator.row_mask is None:
+            raise CollateError(
+                "the collator has rows= and no row mask, so filler rows would be mixed into real ones.\n"
+                "Make the samples dicts, and leave row_mask=None out."
+            )
+        self._set(
+            alpha=float(self.alpha),
+            keys=self.keys and tuple(self.keys),
+            num_classes=optional_integer("num_classes", self.num_classes, 1),
+        )
 
     @cached_property
     def _default_collator(self) -> Collator:
         return Collator()
 
+    @abstractmethod
     def _mixed(
         self, source: BatchArray, order: Ints, extents: Extents, lam: float, rng: np.random.Generator
     ) -> tuple[Array, Floats, Array]:
-        """The mixed input on `source.compute`, the share of each row that is still its own, and where it is not."""
-        raise NotImplementedError
+        """Mix row `i` with row `order[i]`.
+
+        Return the mixed input on `source.compute`, the share of each row that is still its own, and a host mask of
+        the cells that were mixed.
+        """
 
     @property
     def _masks(self) -> tuple[Any, ...]:
         return ()
 
     def _pasted_into(self, value: Any, shape: Shape, order: Ints, taken: Array) -> Any:
+        """Return a field of `_masks`, pasted as the input of this shape was."""
         raise NotImplementedError
 
-    def _draw(self, samples: Any, rng: np.random.Generator) -> Any:
+    @uncompiled
+    def __call__(self, samples: Iterable[Any], *, seed: int | None = None) -> Any:
+        """Return the batch of these samples. With `seed`, the call is pure: it neither reads nor changes any state."""
+        return hand_over(partial(self._draw, rng=self._generator(seed), seed=seed), samples)
+
+    def _draw(self, samples: Any, rng: np.random.Generator, seed: int | None = None) -> Any:
         collator = self.collator or self._default_collator
+        if seed is not None and has_edit(collator):
+            collator = partial(collator, seed=seed)
         batch = collator(samples)
         fields = dict(children(batch)) if isinstance(batch, (tuple, list, Mapping)) else {}
         masks = self._masks
         keys: Sequence[Any] = self.keys or ()
         if not keys and not isinstance(batch, Mapping):
-            others = [key for key in fields if key not in masks]
-            keys = list(fields) if len(fields) == 2 else others if len(others) == 2 else ()
-        if not keys or keys[0] not in fields or keys[1] not in fields:
+            keys = [key for key in fields if len(fields) == 2 or key not in masks]  # in a pair, the label may be a mask
+        if len(keys) != 2 or keys[0] not in fields or keys[1] not in fields:
             raise CollateError(
                 f"expected samples that are pairs, or mappings with keys=(input, label); the fields are {list(fields)}."
             )
         key = keys[0]
         try:
-            padded = isinstance(fields[key], Padded)
-            source = BatchArray(fields[key].values if padded else fields[key])
+            source = _values_of(fields[key])
             extents = Extents(self.collator, batch, key, keys[1], source.shape, masks)
             order = np.arange(extents.row_count)
             order[extents.live] = rng.permutation(extents.live)
             mixed, kept, taken = self._mixed(source, order, extents, float(rng.beta(self.alpha, self.alpha)), rng)
-            fields[key] = fields[key]._replace(values=source.replace(mixed)) if padded else source.replace(mixed)
+            fields[key] = _with_values(fields[key], source.replace(mixed))
             for key in masks:
                 if key not in fields or key == keys[0]:
                     raise CollateError(f"masks must name fields beside the input, but the fields are {list(fields)}.")
@@ -103,6 +127,7 @@ class _Mix(Random):
         return rebuild(batch, fields)
 
     def _labels(self, source: BatchArray, order: Ints, extents: Extents, kept: Floats) -> Any:
+        """Return soft labels, or `(y, y[order], λ)` without `num_classes`. `kept` is each row's own share."""
         output, dtype = source.output, source.output.default_dtype("f")
         if source.shape[:1] != order.shape:
             raise CollateError(f"shape {source.shape}, but the input has {len(order)} rows.")
@@ -139,6 +164,16 @@ class _Mix(Random):
         return source.replace(mixed, dtype)
 
 
+def _values_of(field: Any) -> BatchArray:
+    """Return a field's array, which a `Padded` holds as its values."""
+    return BatchArray(field.values if isinstance(field, Padded) else field)
+
+
+def _with_values(field: Any, values: Array) -> Any:
+    """Return the field with another array in place of the one that `_values_of` finds."""
+    return field._replace(values=values) if isinstance(field, Padded) else values
+
+
 def _require_classes(labels: Array, count: int, live: Array) -> None:
     for row, label in enumerate(labels.tolist()):
         if not 0 <= label < count and live[row]:
@@ -146,7 +181,7 @@ def _require_classes(labels: Array, count: int, live: Array) -> None:
 
 
 def _mixed_classes(labels: Array, order: Ints, own: Array, other: Array, count: int) -> Array:
-    """On the host, two writes for each row cost less than arithmetic on whole one-hot vectors."""
+    """Return soft labels for classes on the host, where two writes a row cost less than one-hot arithmetic."""
     soft = np.zeros(len(order) * count, own.dtype)
     starts, classes = np.arange(0, soft.size, count), labels.astype(np.int64)
     soft[starts + classes] = own
@@ -188,7 +223,8 @@ class MixUp(_Mix):
         with compute.scope():
             mixed = compute.astype(compute.blend(own, order, lam), source.dtype)
             shared, share = extents.overlap(order, {})
-            mixed = mixed if shared is None else compute.xp.where(compute.from_host(shared), mixed, own)
+            if shared is not None:
+                mixed = compute.where(compute.from_host(shared), mixed, own)
         return mixed, 1 - (1 - lam) * share, shared
 
 
@@ -239,7 +275,7 @@ class CutMix(_Mix):
         return _pasted(source, order, taken), 1 - share, taken
 
     def _pasted_into(self, value: Any, shape: Shape, order: Ints, taken: Array) -> Any:
-        mask = BatchArray(value.values if isinstance(value, Padded) else value)
+        mask = _values_of(value)
         axes = sorted(axis + 1 for axis in sample_axes(self.axes, shape))
         sizes = tuple(shape[axis] for axis in axes)
         if len(mask.shape) <= len(axes) or (mask.shape[0], *mask.shape[-len(axes) :]) != (shape[0], *sizes):
@@ -249,11 +285,9 @@ class CutMix(_Mix):
         if taken.size != len(taken) * math.prod(sizes):
             raise CollateError("the input is padded on an axis that the box does not span, so no mask can follow it.")
         taken = taken.reshape(len(taken), *[1] * (len(mask.shape) - len(axes) - 1), *sizes)
-        mixed = mask.replace(_pasted(mask, order, taken))
-        return value._replace(values=mixed) if isinstance(value, Padded) else mixed
+        return _with_values(value, mask.replace(_pasted(mask, order, taken)))
 
 
 def _pasted(source: BatchArray, order: Ints, taken: Array) -> Array:
-    compute = source.compute
-    with compute.scope():
-        return compute.xp.where(compute.from_host(taken), source.select(order), source.array)
+    """Return the batch with each row's cells under `taken` replaced by those of row `order[i]`."""
+    return source.compute.where(source.compute.from_host(taken), source.select(order), source.array)

@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
-from .._arrays.sequences import lengths_of
-from .._backends.compiler import uncompiled
+from .._backends.torch_compile import uncompiled
 from .._base.errors import CollateError
 from .._base.options import integer
-from .._batches.media import open_with_media
-from .._batches.packed import open_packed
+from .._batches.token_batches import open_packed
 from .._batches.view import BatchView
-from .._collator.batcher import Batcher
-from .._columns.field import as_samples
+from .._collator.base import BaseCollator, takes_own_code
+from .._columns.sources import as_samples
+from .._layouts.packed.rule import PackedRule, check_token_options, padded_options
+from .._layouts.pad.rule import Pad
+from .._layouts.settings import as_rules, freeze_rules
 from .._planning.pack_stream import PackStream
 from .._planning.pieces import Overflow, Packer, PackStrategy, Plan, checked_packer
-from .._rules import Pad
-from .._rules.media import media_tokens
-from .._rules.packed import PackedRule, check_token_options, padded_options
-from .._rules.settings import as_rules, freeze_rules
 from .feeds import PackFeed
-from .fields import SampleReader
-from .media import MediaFields
+from .fields import OwnKeys, RecipeCall, RecipePlanner, RecipeStep, steps_that_apply
+from .media.rule import media_keys, media_tokens
+from .media.view import open_with_media
+from .media.write import MediaFields
 from .tokens import read_per_token, write_all
 
 _OVERFLOW_FIX = "Raise the length, or choose overflow='truncate' or overflow='split'."
 
 
+@takes_own_code
 @dataclass(frozen=True, repr=False, eq=False)
-class Pack(Batcher):
+class Pack(BaseCollator):
     """Packs samples into rows of one length. It is called, unbatches and splits like a `Collator`.
 
     Args:
@@ -45,7 +45,8 @@ class Pack(Batcher):
         segment_ids: The key of each token's segment: from 1 in each row, and 0 on padding.
         positions: The key of each token's position: from 0 in each segment, and 0 on padding.
         sample_index: The key of each token's sample. Padding has the number of samples.
-        rows: The exact number of packed rows; those left over are empty.
+        rows: The exact number of packed rows; those left over are empty. Of several, such as `[8, 16, 32]`, a batch
+            takes the least that holds its packed rows. A stream takes one number.
         backend: As in `Collator`.
         device: As in `Collator`.
 
@@ -70,7 +71,8 @@ class Pack(Batcher):
 
     _packed: ClassVar[dict[Any, PackedRule]]
     _lead: ClassVar[Any]  # the key of the packed field that tells the lengths
-    _reader: ClassVar[SampleReader]
+    _own_keys: ClassVar[OwnKeys]
+    _planner: ClassVar[RecipePlanner]
 
     @uncompiled
     def __post_init__(self) -> None:
@@ -94,36 +96,51 @@ class Pack(Batcher):
         lead = required[0]
         shape, media = (self.length, packer.align, packer.wraps), media_tokens(rules)
         packed = {key: PackedRule(each, *shape, marks if key == lead else None) for key, each in pads.items()}
-        reader = SampleReader([*packed, *media], rules, lead if len(packed) == 1 else None, self.backend, self.device)
-        self._set(_packed=packed, _lead=lead, _reader=reader, _media=media)
+        own = [*packed, *media]
+        own_keys = OwnKeys(own, rules, lead if len(packed) == 1 else None, own)
+        self._set(_packed=packed, _lead=lead, _own_keys=own_keys, _media=media)
+        self._set(_planner=RecipePlanner(own_keys, self._steps, self, ()))
+
+    @property
+    def _optional_keys(self) -> Collection[Any]:
+        return media_keys(self._media)
 
     def _collate(self, samples: Any, plan: Plan | None = None, sample_indices: Sequence[int] | None = None) -> Any:
-        fields = self._reader.open(as_samples(samples), None, sample_indices)
-        lead = read_per_token(fields, self._lead, self._packed[self._lead])
+        return self._planner.run(as_samples(samples), sample_indices, plan).batch
+
+    def _steps(self, keys: Collection[Any], own: Collection[Any], others: list[RecipeStep]) -> list[RecipeStep]:
+        """Declare the plan. `others` are the steps of the fields that are not packed."""
+        return [self._pack, *others, RecipeCall.add_other_fields, *steps_that_apply((self._media, self._add_media))]
+
+    def _pack(self, call: RecipeCall) -> None:
+        """Choose the rows, unless a stream has done so, and write the packed fields."""
+        lead = call.ids = read_per_token(call, self._lead, self._packed[self._lead])
         columns = {
-            key: lead if key == self._lead else read_per_token(fields, key, rule, lead)
+            key: lead if key == self._lead else read_per_token(call, key, rule, lead)
             for key, rule in self._packed.items()
         }
-        layout = self._packer.plan(lengths_of(lead), lead.field, self.rows, None, plan)
-        batch, marks = write_all(self._packed, columns, layout)
-        batch = fields.with_others(batch | marks)
-        if not self._media:
-            return batch
-        media = MediaFields(self._media, fields)
-        media.count_placeholders(lead)
-        return media.add_to_packed(batch, lead, layout)
+        call.layout = self._packer.plan(lead.lengths, lead.field, self._row_counts, None, call.given)
+        values, marks = write_all(self._packed, columns, call.layout)
+        call.made = values | marks
+
+    def _add_media(self, call: RecipeCall) -> None:
+        media = MediaFields(self._media, call)
+        media.count_placeholders(call.ids)
+        media.add_to_packed(call.batch, call.ids, call.layout)
 
     def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
         keys, rule = list(dict.fromkeys([self._lead, *self._packed])), self._packed[self._lead]
-        return open_with_media(batch, self._media, lambda rest: open_packed(rest, keys, rule, self._reader.rules, like))
+        return open_with_media(
+            batch, self._media, lambda rest: open_packed(rest, keys, rule, self._own_keys.rules, like)
+        )
 
     def stream(
-        self, samples: Iterable[Any], *, rank: int = 0, world_size: int = 1, source_state: bool = False
+        self, samples: Iterable[Any], *, rank: int = 0, world_size: int = 1, source_state: bool = False, epoch: int = 0
     ) -> PackStream:
-        """An iterator of batches of `rows` rows, from any iterable, in bounded memory.
+        """Return an iterator of batches of `rows` rows, from any iterable, in bounded memory.
 
         It looks about four steps ahead. Each step holds the sample that has waited longest, and the last
-        ones may have empty rows. `state_dict()` saves its place. `load_state_dict(state)` resumes a new stream,
+        ones may have empty rows. `state_dict()` saves its position. `load_state_dict(state)` resumes a new stream,
         which is given the same source from its start.
 
         Args:
@@ -131,11 +148,12 @@ class Pack(Batcher):
             rank: This process, from 0.
             world_size: The number of processes. Each token goes to one, and all get equally many batches.
             source_state: Save and load the source's own state, and so read little of it again.
+            epoch: With `seed` and a sample's number in the source, it decides the draws of that sample's `edit`.
 
         Examples:
             >>> [batch["input_ids"].tolist() for batch in ck.Pack(4, rows=1).stream([[1, 2, 3], [4, 5], [6]])]
             [[[1, 2, 3, 6]], [[4, 5, 0, 0]]]
         """
         required = [key for key, rule in self._packed.items() if not rule.optional]
-        feed = PackFeed(self, self._packer, Pack._collate, list(self._packed), required, list(self._media))
+        feed = PackFeed(self, self._packer, Pack._collate, list(self._packed), required, list(self._media), epoch)
         return PackStream(feed, samples, rank, world_size, source_state)

@@ -8,20 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.batch_array import ALL, BatchArray
-from .._arrays.joining import Joining
-from .._arrays.sequences import beside, lengths_of, on_compute
 from .._backends import Array
 from .._base.dtypes import info
 from .._base.errors import located
 from .._base.warn import warn
-from .._batches.view import BatchView
-from .._columns.column import Column
+from .._batches.edited import EditedView
+from .._batches.view import BatchView, Member
 from .._columns.field import Field
-from .._columns.reading import read, with_arrays
-from .._views.edited import EditedView
-from .._views.record import Member
-from .boundaries import POSITIONS
+from .._columns.reading import read
+from .._layouts.batch_array import ALL, BatchArray
+from .._layouts.concat.write import Joining
+from .._layouts.sequences import Sequences
+from .keys import POSITIONS
 
 AXES = 3
 _JOINING = Joining(1, ("values",))
@@ -32,17 +30,17 @@ _EITHER = (
 )
 
 
-def read_rotary(field: Field, ids: Column, is_padded: bool) -> Column | None:
-    """The field as sequences with a cell of three for each token. None unless every sample has the shape `(3, n)`."""
+def read_rotary(field: Field, ids: Sequences, is_padded: bool) -> Sequences | None:
+    """Return the positions as sequences of three numbers for each token, or None unless each sample is `(3, n)`."""
     table = field.table()
     if field.present is not field.values:
         raise field.error(field.first_absent(), f"the field is missing or None.\n{_FOR_ALL}")
     if table is not None and table.ndim != 2:
         return None
     with located(field.path):
-        column, lengths = read(field), lengths_of(ids)
+        column, lengths = read(field), ids.lengths
         if table is None:
-            shapes = list(map(tuple, with_arrays(column).shapes))
+            shapes = list(map(tuple, column.with_arrays().shapes))
         else:
             shapes = list(zip(table.sizes(0), table.sizes(1), strict=True))
         if len(shapes) < len(lengths) or any(len(shape) != 2 or shape[0] != AXES for shape in shapes):
@@ -56,13 +54,13 @@ def read_rotary(field: Field, ids: Column, is_padded: bool) -> Column | None:
         if info(column.dtype).kind not in "iu":
             raise field.error(0, f"expected integers, but found {column.dtype}.")
         column = read(field.with_values(field.values, range(len(lengths))), ids.dtype)
-        joined = BatchArray(_JOINING.write(on_compute(column))[0])
+        joined = BatchArray(_JOINING.write(column.on_compute())[0])
     cells = joined.compute.move_axis(joined.array, 0, 1)
-    return beside(Column(field, joined.compute, column.output, joined.dtype, flat=cells, lengths=lengths), ids)
+    return Sequences(field, joined.compute, column.output, joined.dtype, lengths, joined=cells).converted_like(ids)
 
 
 def axes_first(positions: Array, text: Array | None = None) -> Array:
-    """`(B, L, 3)` as `(3, B, L)`. The `text` positions, if there are any, lead as a fourth axis."""
+    """Return `(B, L, 3)` positions as `(3, B, L)`. With `text` positions in front, the result is `(4, B, L)`."""
     source = BatchArray(positions)
     compute, array = source.compute, source.compute.move_axis(source.array, -1, 0)
     if text is not None:
@@ -71,7 +69,7 @@ def axes_first(positions: Array, text: Array | None = None) -> Array:
 
 
 def open_with_rotary(batch: Any, axes: int, open_plain: Callable[[Any], BatchView]) -> BatchView:
-    """`axes` is the number that such a batch has."""
+    """Return the view of a batch whose `position_ids` may be `(axes, B, L)`. `open_plain` reads any other."""
     if not isinstance(batch, Mapping) or getattr(batch.get(POSITIONS), "ndim", 0) != 3:
         return open_plain(batch)
     source = BatchArray(batch[POSITIONS])
@@ -87,13 +85,11 @@ def open_with_rotary(batch: Any, axes: int, open_plain: Callable[[Any], BatchVie
         return sample | {POSITIONS: own.deliver(turned)}
 
     root = EditedView(view.root.view, lambda part: part | {POSITIONS: axes_first(part[POSITIONS])}, to_sample)
-    return replace(
-        view, root=view.root._replace(view=root), leaves=[*view.leaves, Member((), root)], goes_by_structure=False
-    )
+    return replace(view, root=view.root._replace(view=root), leaves=[*view.leaves, Member((), root)], reopen=None)
 
 
 def _has_padding_as_rotary(source: BatchArray, mask: Any) -> bool:
-    """Three rows of three tokens have one shape in both forms. Only the zeros on their padding can tell them apart."""
+    """Return whether `(3, 3, 3)` positions have their axes first, which only the zeros on their padding can show."""
     if getattr(mask, "shape", None) == (AXES, AXES):
         is_padding, positions = BatchArray(mask).host() == 0, source.host()
         fits = [not positions[:, is_padding].any(), not positions[is_padding].any()]

@@ -9,30 +9,29 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._arrays.batch_array import ALL, BatchArray, sample_axes
-from .._arrays.padding import require_truncate
-from .._arrays.sequences import lengths_of, on_compute, pick, splice, with_cells
 from .._backends import Array, Backend
-from .._backends.compiler import uncompiled
+from .._backends.torch_compile import uncompiled
 from .._base.errors import CollateError
 from .._base.offsets import offsets_of
-from .._base.options import integer
-from .._base.value import arguments_of
+from .._base.options import arguments_of, integer
 from .._batches.view import BatchView
-from .._columns.column import Column
-from .._columns.field import as_samples
-from .._rules import Pad
-from .._rules.pad import PadRule
-from .._rules.protocol import BatchedField, Place
-from .._views.masks import last_true
-from .._views.padded import PaddedView
+from .._collator.base import takes_own_code
+from .._layouts.batch_array import ALL, BatchArray, sample_axes
+from .._layouts.pad.rule import Pad, PadRule
+from .._layouts.pad.view import PaddedView, last_true
+from .._layouts.pad.write import require_truncate
+from .._layouts.rule import Place, Sibling
+from .._layouts.sequences import Sequences
+from .fields import RecipeCall
+from .keys import IDS, LABELS, MASK
 from .scoring import longer_than, warn_if_unscored
-from .text import IDS, LABELS, MASK, TextRecipe, carried_attention, following
-from .tokens import read_tokens, write_rule
+from .text import TextRecipe, carried_attention, following
+from .tokens import write_rule
 
 DECODER_IDS = "decoder_input_ids"
 
 
+@takes_own_code
 @dataclass(frozen=True, repr=False, eq=False)
 class Seq2Seq(TextRecipe):
     """Batches for an encoder-decoder model, from mappings with `input_ids` and, for training, `labels`.
@@ -64,7 +63,7 @@ class Seq2Seq(TextRecipe):
     source: str = IDS
 
     _reads = (IDS, MASK, LABELS)
-    _rules: ClassVar[dict[Any, PadRule]]  # of the per-token fields beside the ids and the labels
+    _rules: ClassVar[dict[Any, PadRule]]  # of the per-token fields other than the ids and the labels
     _labels_rule: ClassVar[PadRule]
 
     @uncompiled
@@ -75,7 +74,7 @@ class Seq2Seq(TextRecipe):
             self._set(_reads=(LABELS,), _per_token=(), _leaders=(LABELS,), _built=(), _bare=None)
         super().__post_init__()
         self._normalize_integers(decoder_start_id=None, ignore_index=None, label_length=0, max_label_length=0)
-        self._reader.source = self.source
+        self._own_keys.source = self.source
         if self.source != IDS:  # else the ids' rule checks it
             integer("pad_id", self.pad_id, -(2**31), 2**31 - 1)
         if self.source != IDS and (given := arguments_of(self).keys() & {"side", "length", "max_length", "buckets"}):
@@ -92,36 +91,39 @@ class Seq2Seq(TextRecipe):
         }
         self._set(_labels_rule=labels, _rules=rules)
 
-    def _collate(self, samples: Any) -> Any:
-        fields = self._reader.open(as_samples(samples), self.rows)
-        batch, ids, extent = {}, None, None
+    def _write_tokens(self, call: RecipeCall) -> None:
+        batch, ids, labels, extent = call.made, None, None, None
         if self.source == IDS:
-            ids = self._checked(read_tokens(fields, IDS))
-            batch[IDS], batch[MASK], extent = self._pad_ids(ids, carried_attention(fields, ids))
-        elif self.source not in fields.values:
-            fields.field(self.source)  # raises
-        media, like_labels = self._read_media(fields, ids), self._like_labels()
-        labels = self._checked(read_tokens(fields, LABELS)) if LABELS in fields or like_labels else None
+            ids = call.ids = self._read_ids(call)
+            batch[IDS], batch[MASK], extent = self._pad_ids(ids, carried_attention(call, ids))
+        elif self.source not in call.keys:
+            call.own_field(self.source)  # raises
+        self._read_media(call)
+        if (like_labels := self._like_labels()) or LABELS in call.own:
+            labels = self._read_ids(call, LABELS)
         leader = ids or labels
-        others = {} if leader is None else self._read_followers(fields, self._rules, leader, labels)
+        others = {} if leader is None else self._read_followers(call, self._rules, leader, labels)
         label_extent = extent
         if labels is not None:
             if self.source != IDS and self.decoder_start_id is not None:
                 labels, others = _without_start(labels, others, self.decoder_start_id)
-            name, lengths = "max_label_length" if self.label_length is None else "label_length", lengths_of(labels)
+            name, lengths = "max_label_length" if self.label_length is None else "label_length", labels.lengths
             require_truncate(labels.field, lengths, self._labels_rule.spec.widths[0], self.truncate, name)
-            padded, label_extent = write_rule(self._labels_rule, on_compute(labels))
-            cut = longer_than(lengths, padded.shape[1]) if self.truncate else None
-            warn_if_unscored(labels.compute, padded, self.ignore_index, False, cut)
+            padded, label_extent = write_rule(self._labels_rule, labels.on_compute())
+            warn_if_unscored(labels.compute, padded, self.ignore_index, False, longer_than(lengths, padded.shape[1]))
             batch[LABELS] = labels.deliver(padded)
-            if self.decoder_start_id is not None:
+            if self._makes_decoder_ids:
                 batch[DECODER_IDS] = labels.deliver(self._decoder_ids(labels.compute, padded))
         for key, column in others.items():
             (batch[key],) = write_rule(self._rules[key], column, label_extent if key in like_labels else extent)
-        return self._finish(batch, fields, media)
+
+    @property
+    def _makes_decoder_ids(self) -> bool:
+        """Whether the recipe adds `decoder_input_ids`. It does not if the samples bring their own, with a rule."""
+        return self.decoder_start_id is not None and DECODER_IDS not in self._followers
 
     def _decoder_ids(self, compute: Backend, labels: Array) -> Array:
-        """The labels moved right, behind the start id."""
+        """Return the labels moved right, behind the start id."""
         rows, width = labels.shape
         start = compute.integers(
             np.full((rows, min(width, 1)), self.decoder_start_id), None, compute.dtype_name(labels.dtype)
@@ -136,22 +138,24 @@ class Seq2Seq(TextRecipe):
 
     @property
     def _source_rules(self) -> dict[Any, Any]:
-        return self._reading_rules if self.source == IDS else self._reader.rules
+        return self._reading_rules if self.source == IDS else self._own_keys.rules
 
     @cached_property
     def _label_reading_rules(self) -> dict[Any, Any]:
         fills = {key: self._followers[key].fill for key in self._like_labels()}
-        fills |= {} if self.decoder_start_id is None else {DECODER_IDS: self.pad_id}
+        if self._makes_decoder_ids:
+            fills[DECODER_IDS] = self.pad_id
         rules = {key: PadRule(Pad(fill, like=LABELS)) for key, fill in fills.items()}
         return self._source_rules | rules | {LABELS: self._labels_rule}
 
     def _open_tokens(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
-        has_labels = isinstance(batch, Mapping) and LABELS in batch
-        return self._open_with(batch, like, self._label_reading_rules if has_labels else self._source_rules)
+        if isinstance(batch, Mapping) and LABELS in batch:
+            return self._open_with(batch, like, self._label_reading_rules)
+        return self._open_with(batch, like, self._source_rules)
 
     def _after_join(self, batch: Any) -> Any:
-        """The last label of a row that filled its batch may now have a place among the decoder's inputs."""
-        if self.decoder_start_id is None or type(batch) is not dict or not {LABELS, DECODER_IDS} <= batch.keys():
+        """Make the decoder's inputs again, since a wider batch has room for the last label of a row that was full."""
+        if not self._makes_decoder_ids or type(batch) is not dict or not {LABELS, DECODER_IDS} <= batch.keys():
             return batch
         labels = BatchArray(batch[LABELS])
         if not labels.dtype.startswith("int"):
@@ -159,18 +163,21 @@ class Seq2Seq(TextRecipe):
         return batch | {DECODER_IDS: labels.deliver(self._decoder_ids(labels.compute, labels.array))}
 
 
-def _without_start(labels: Column, others: dict[Any, Column], start_id: int) -> tuple[Column, dict[Any, Column]]:
-    labels, lengths = with_cells(labels), lengths_of(labels)
-    starts, begins_so = offsets_of(lengths)[:-1], lengths > 0
-    begins_so[lengths > 0] = labels.compute.to_host(pick(labels, starts[lengths > 0], lengths).flat) == start_id
-    edit = (starts + begins_so, lengths - begins_so, lengths - begins_so)
-    return splice(labels, *edit), {key: splice(column, *edit) for key, column in others.items()}
+def _without_start(
+    labels: Sequences, others: dict[Any, Sequences], start_id: int
+) -> tuple[Sequences, dict[Any, Sequences]]:
+    """Return the labels and the other columns without their first token, where the label is `start_id`."""
+    lengths = labels.lengths
+    starts, has_start = offsets_of(lengths)[:-1], lengths > 0
+    has_start[lengths > 0] = labels.compute.to_host(labels.pick(starts[lengths > 0], lengths).cells) == start_id
+    edit = (starts + has_start, lengths - has_start, lengths - has_start)
+    return labels.splice(*edit), {key: column.splice(*edit) for key, column in others.items()}
 
 
 class _LabelsRule(PadRule):
-    def view(self, field: BatchedField) -> PaddedView:
-        """The batch has no mask of its labels. After the last scored one, nothing reaches the loss."""
-        labels = BatchArray(field.value)
+    def view(self, value: Any, extras: dict[str, Any], sibling: Sibling) -> PaddedView:
+        """Return a view that ends each row at its last scored label, since the batch has no mask of its labels."""
+        labels = BatchArray(value)
         sample_axes((0,), labels.shape)
         lengths = last_true(labels.host() != self.fill)
-        return PaddedView(field.value, {}, self.spec, self.fill, given_lengths=lengths)
+        return PaddedView(value, {}, self.spec, self.fill, given_lengths=lengths)

@@ -1,51 +1,51 @@
-"""What the text recipes share."""
+"""The base class of the text recipes: reading token ids, padding them, and reading the batch back."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from functools import cached_property, partial
+from typing import Any, ClassVar
 
 import numpy as np
 
-from .._arrays.arrangement import Extent
-from .._arrays.sequences import beside, filled_like
 from .._backends import Array
 from .._base.dtypes import holds_integer
 from .._base.errors import CollateError
 from .._base.offsets import Ints
 from .._base.options import choice, integer
-from .._batches.media import open_with_media
+from .._base.warn import warn
 from .._batches.opening import open_batch
 from .._batches.view import BatchView
-from .._collator.batcher import Batcher
+from .._collator.base import BaseCollator
 from .._collator.planner import add_row_mask
-from .._columns.column import Column
-from .._rules import Pad, Rule
-from .._rules.arrays import ArrayRule
-from .._rules.media import media_tokens
-from .._rules.packed import check_token_options, padded_options
-from .._rules.pad import PadRule, WidthOptions
-from .._rules.protocol import Place
-from .._rules.settings import Settings, as_rules, freeze_rules, require_filler
-from .fields import OwnFields, SampleReader
-from .media import MediaFields
+from .._columns.sources import as_samples
+from .._layouts.arrangement import Extent
+from .._layouts.array_rule import ArrayRule
+from .._layouts.packed.rule import check_token_options, padded_options
+from .._layouts.pad.rule import Pad, PadRule
+from .._layouts.rule import Place, Rule
+from .._layouts.sequences import Sequences
+from .._layouts.settings import Settings, as_rules, freeze_rules, require_filler
+from .._layouts.width import WidthOptions
+from .._tree import DICT
+from .advice import is_per_token
+from .fields import OwnKeys, RecipeCall, RecipePlanner, RecipeStep, holds_values, steps_that_apply
+from .keys import IDS, LABELS, MASK, ROW_MASK
+from .media.rule import media_keys, media_tokens
+from .media.view import open_with_media
+from .media.write import MediaFields
 from .tokens import read_per_token, tokens_in, write_rule
-
-if TYPE_CHECKING:
-    from .._native._core import Table
-
-IDS, MASK, LABELS, ROW_MASK = "input_ids", "attention_mask", "labels", "row_mask"
 
 # What tokenizers give for each token. Other per-token fields say so with Pad(like="input_ids").
 _PER_TOKEN = ("token_type_ids", "position_ids", "special_tokens_mask", "mm_token_type_ids")
+_MAY_BE_NONE = ("assistant_masks", "mm_token_type_ids")  # in every sample, and are then left a list
 FOLLOWS = Pad(like=IDS)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class TextRecipe(WidthOptions, Batcher):
+class TextRecipe(WidthOptions, BaseCollator):
     pad_id: int
     rules: Mapping[Any, Any] | None = field(default=None, kw_only=True)
 
@@ -53,10 +53,13 @@ class TextRecipe(WidthOptions, Batcher):
     _also_reads: ClassVar[tuple[str, ...]] = ()  # and those that may have a rule, with which they stay in the batch
     _per_token: ClassVar[tuple[str, ...]] = _PER_TOKEN
     _leaders: ClassVar[tuple[str, ...]] = (IDS, LABELS)  # the fields that per-token ones may be like
-    _built: ClassVar[tuple[str, ...]] = (IDS, MASK)  # what takes no rule, beside what it reads
+    _built: ClassVar[tuple[str, ...]] = (IDS, MASK)  # the keys that take no rule, apart from those that it reads
+    _rows_per_sample: ClassVar[int] = 1
     _bare: ClassVar[str | None] = IDS  # the key of a sample that is no mapping
     _followers: ClassVar[dict[Any, Pad]]  # the per-token fields that the user gave a rule
-    _reader: ClassVar[SampleReader]
+    _unaligned: ClassVar[dict[Any, Pad]]  # the tokenizer's per-token fields whose rule does not follow the ids
+    _own_keys: ClassVar[OwnKeys]
+    _planner: ClassVar[RecipePlanner]
     _media: ClassVar[dict[Any, int | None]]  # the placeholder of each field with that rule
     _ids_rules: ClassVar[dict[str, PadRule]]  # by the ids' dtype, which their mask has too
 
@@ -68,7 +71,8 @@ class TextRecipe(WidthOptions, Batcher):
         choice("side", self.side, "right", "left")
         self._normalize_width()
         rules = as_rules(self.rules or {})
-        followers = {key: each for key, each in padded_options(rules).items() if each.like in self._leaders}
+        pads = padded_options(rules)
+        followers = {key: each for key, each in pads.items() if each.like in self._leaders}
         for key, options in followers.items():
             check_token_options(key, options)
         for key in (*self._built, *self._reads):
@@ -84,10 +88,14 @@ class TextRecipe(WidthOptions, Batcher):
         own = [key for key in (*self._reads, *self._per_token, *self._also_reads) if key not in rules]
         own += [*followers, *media]
         widths = {option.name: getattr(self, option.name) for option in dataclasses.fields(WidthOptions)}
+        conditions = {key: holds_values for key in _MAY_BE_NONE if key not in rules}
+        own_keys = OwnKeys(own, rules, self._bare, self._leaders, conditions=conditions)
         self._set(
             _followers=followers,
+            _unaligned={key: pads[key] for key in self._per_token if key in pads and pads[key].like is None},
             _media=media,
-            _reader=SampleReader(own, rules, self._bare, self.backend, self.device),
+            _own_keys=own_keys,
+            _planner=RecipePlanner(own_keys, self._steps, self, self._row_counts),
             _ids_rules={
                 dtype: leading(Pad(self.pad_id, mask=MASK, mask_dtype=dtype, **widths)) for dtype in ("int32", "int64")
             },
@@ -99,39 +107,75 @@ class TextRecipe(WidthOptions, Batcher):
             if getattr(self, name) is not None or self.__dataclass_fields__[name].default is not None:
                 self._set(**{name: integer(name, getattr(self, name), bound)})
 
-    def _checked(self, ids: Column) -> Column:
-        """The ids, if their dtype holds the options that are written among them."""
-        for name in ("ignore_index", "decoder_start_id", "mask_id", "first_position"):
-            value = getattr(self, name, None)
-            room = 2**30 if name == "first_position" else 0  # for the positions after it
-            if value is not None and not holds_integer(ids.dtype, value + room):
-                raise CollateError(f"the ids' dtype, {ids.dtype}, cannot hold {name}={value}.\nChoose a smaller one.")
+    @property
+    def _optional_keys(self) -> Collection[Any]:
+        return media_keys(self._media)
+
+    def _collate(self, samples: Any) -> Any:
+        if type(samples) is not list or not samples:
+            samples = as_samples(samples)
+        return self._planner.run(samples).batch
+
+    def _steps(self, keys: Collection[Any], own: Collection[Any], others: list[RecipeStep]) -> list[RecipeStep]:
+        """Declare the plan for samples with these keys. `others` are the steps of the fields that are not `own`."""
+        return [self._write_tokens, *others, *self._last_steps()]
+
+    def _write_tokens(self, call: Any) -> None:
+        """The step that reads the recipe's own fields, and writes them into `call.made`."""
+        raise NotImplementedError
+
+    def _last_steps(self) -> list[RecipeStep]:
+        """Return the steps that finish a padded batch."""
+        return steps_that_apply(
+            (True, RecipeCall.add_other_fields),
+            (self._unaligned, self._warn_if_unaligned),
+            (self.rows is not None, partial(add_row_mask, ROW_MASK, DICT)),
+            (self._media, self._add_media),
+        )
+
+    def _read_ids(self, call: RecipeCall, key: str = IDS) -> Sequences:
+        """Read a field of token ids, whose dtype must hold the options that are written among them."""
+        ids = tokens_in(call.own_field(key))
+        if ids.dtype in self._misfit_options:
+            option = self._misfit_options[ids.dtype]
+            raise CollateError(f"the ids' dtype, {ids.dtype}, cannot hold {option}.\nChoose a smaller one.")
         return ids
+
+    @cached_property
+    def _misfit_options(self) -> dict[str, str]:
+        """For each dtype of ids, the first option that it cannot hold, if there is one."""
+        rooms = {"first_position": 2**30, "mask_id": 0, "decoder_start_id": 0, "ignore_index": 0}  # for later positions
+        return {
+            dtype: f"{name}={value}"
+            for name, room in rooms.items()
+            for dtype in self._ids_rules
+            if (value := getattr(self, name, None)) is not None and not holds_integer(dtype, value + room)
+        }
 
     def _like_ids(self, options: Pad) -> PadRule:
         return following(options, self._ids_rules["int64"])
 
     def _per_token_options(self) -> dict[Any, Pad]:
-        """The per-token fields that come along with the ids, by a rule or without one."""
-        known = [key for key in self._per_token if key not in self._reader.rules and key not in self._reads]
+        """Return the `Pad` options of the per-token fields that come with the ids, with a rule or without one."""
+        known = [key for key in self._per_token if key not in self._own_keys.rules and key not in self._reads]
         return dict.fromkeys(known, FOLLOWS) | self._followers
 
     def _read_followers(
-        self, fields: OwnFields, rules: Mapping[Any, ArrayRule], ids: Column, labels: Column | None = None
-    ) -> dict[Any, Column]:
-        """The other per-token fields. Those like the labels follow `labels`, where these have their own length."""
+        self, call: RecipeCall, rules: Mapping[Any, ArrayRule], ids: Sequences, labels: Sequences | None = None
+    ) -> dict[Any, Sequences]:
+        """Read the other per-token fields. Those like the labels must match `labels`, if given, and not `ids`."""
         columns = {}
         for key, rule in rules.items():
-            if key in fields.own or key in self._followers:
+            if key in call.own or key in self._followers:
                 leader = labels if labels is not None and rule.options.like == LABELS else ids
-                columns[key] = filled_like(read_per_token(fields, key, rule, leader), leader, rule.fill)
+                columns[key] = read_per_token(call, key, rule, leader).filled_like(leader, rule.fill)
         return columns
 
     def _like_labels(self) -> list[Any]:
         return [key for key, options in self._followers.items() if options.like == LABELS]
 
-    def _pad_ids(self, ids: Column, attention: Column | None) -> tuple[Array, Array, Extent]:
-        """The ids, their mask and their extent. The mask is the tokenizer's, if the samples carry that."""
+    def _pad_ids(self, ids: Sequences, attention: Sequences | None) -> tuple[Array, Array, Extent]:
+        """Return the padded ids, their mask and their extent. The mask is the samples' own, if they carry one."""
         if attention is None:
             values, mask, extent = write_rule(self._ids_rules[ids.dtype], ids)
         else:
@@ -147,23 +191,36 @@ class TextRecipe(WidthOptions, Batcher):
     def _mask_rule(self) -> PadRule:
         return self._like_ids(FOLLOWS)
 
-    def _read_media(self, fields: OwnFields, ids: Column | None, owners: Ints | None = None) -> MediaFields | None:
-        if not self._media:
-            return None
-        media = MediaFields(self._media, fields)
-        if ids is not None:
-            media.count_placeholders(ids, owners)
-        return media
+    def _read_media(self, call: RecipeCall, owners: Ints | None = None) -> None:
+        """Find the samples' `Media` fields, and count their placeholders in `call.ids`."""
+        if self._media:
+            call.media = MediaFields(self._media, call)
+            if call.ids is not None:
+                call.media.count_placeholders(call.ids, owners)
 
-    def _finish(self, batch: dict[Any, Any], fields: OwnFields, media: MediaFields | None, copies: int = 1) -> Any:
-        """A padded batch with all else that it holds. It has `copies` rows for each sample."""
-        batch = fields.with_others(batch)
-        if self.rows is not None:
-            batch = add_row_mask(ROW_MASK, self.rows, fields.destination.output(), batch, fields.samples)
-        return batch if media is None else media.add_to_padded(batch, row_owners(fields, copies), batch.get(IDS))
+    def _add_media(self, call: RecipeCall) -> None:
+        call.media.add_to_padded(call.batch, row_owners(call, self._rows_per_sample), call.ids, self.truncate)
+
+    def _warn_if_unaligned(self, call: RecipeCall) -> None:
+        """Warn where a `Pad` without like= has moved a tokenizer's field off its tokens."""
+        batch, ids, leader = call.batch, call.ids, self._leaders[0]
+        for key, options in self._unaligned.items():
+            if ids is None or not is_per_token(call.values, key, leader):
+                continue
+            shape, lengths = tuple(batch[IDS].shape), ids.lengths
+            is_moved = options.side != self.side and lengths.min() < shape[1]
+            is_cut_apart = options.truncate != self.truncate and lengths.max() > shape[1]
+            if is_moved or is_cut_apart or tuple(batch[key].shape[:2]) != shape:
+                warn(f"{key!r} does not line up with the tokens, since its Pad has no like=. Add like={leader!r}.")
+
+    def _others_in(self, batch: Any) -> list[Any]:
+        """Return the batch's keys that have a per-token field's name, but were collated as ordinary lists."""
+        if not isinstance(batch, Mapping):
+            return []
+        return [key for key in self._own_keys.conditions if type(batch.get(key)) is list]
 
     def _token_keys(self, made: Collection[str]) -> list[Any]:
-        return [IDS, *made, *self._followers, *(key for key in self._per_token if key not in self._reader.rules)]
+        return [IDS, *made, *self._followers, *(key for key in self._per_token if key not in self._own_keys.rules)]
 
     @property
     def _made(self) -> Collection[str]:
@@ -175,9 +232,10 @@ class TextRecipe(WidthOptions, Batcher):
         """The rules that read the padded batch back."""
         made = self._made
         fills = {key: options.fill for key, options in self._followers.items()}
-        fills |= {LABELS: getattr(self, "ignore_index", 0)} if LABELS in made else {}
+        if LABELS in made:
+            fills[LABELS] = getattr(self, "ignore_index", 0)
         followers = {key: self._like_ids(Pad(fills.get(key, 0), like=IDS)) for key in self._token_keys(made)}
-        return {**self._reader.rules, **followers, IDS: self._ids_rules["int64"]}
+        return {**self._own_keys.rules, **followers, IDS: self._ids_rules["int64"]}
 
     def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
         return open_with_media(batch, self._media, lambda rest: self._open_tokens(rest, like))
@@ -186,35 +244,39 @@ class TextRecipe(WidthOptions, Batcher):
         return self._open_with(batch, like, self._reading_rules)
 
     def _open_with(self, batch: Any, like: Mapping[Any, Any] | None, rules: dict[Any, Any]) -> BatchView:
-        return open_batch(batch, Settings(rules), like, None if self.rows is None else ROW_MASK)
+        if others := self._others_in(batch):
+            rules = {key: rule for key, rule in rules.items() if key not in others}
+        return open_batch(batch, Settings(rules), like, self._row_mask_key)
+
+    @property
+    def _row_mask_key(self) -> str | None:
+        """The key of the mask that marks the real rows, if `rows` adds filler rows."""
+        return None if self.rows is None else ROW_MASK
 
 
-def row_owners(fields: OwnFields, copies: int) -> Ints:
-    """The sample in each row of a padded batch. Filler rows have the number of samples."""
-    return np.tile(np.minimum(np.arange(fields.root.row_count), len(fields.samples)), copies)
+def row_owners(call: RecipeCall, copies: int) -> Ints:
+    """Return the sample in each row of a padded batch. Filler rows have the number of samples."""
+    return np.tile(np.minimum(np.arange(call.row_count), call.count), copies)
 
 
 def leading(options: Pad) -> PadRule:
-    """A rule that also gives its extent, for the fields that follow it."""
+    """Return a padding rule that also outputs its extent, for the fields that follow it."""
     rule = PadRule(options)
     return rule.placed(Place(followers=[rule]))
 
 
 def following(options: Pad, leader: PadRule) -> PadRule:
+    """Return a padding rule that takes its width and side from `leader`."""
     return PadRule(options).placed(Place(leader=leader))
 
 
-def carried_attention(fields: OwnFields, ids: Column) -> Column | None:
-    """The tokenizer's mask beside the ids. None if the samples have none, or one that holds only ones.
+def carried_attention(call: RecipeCall, ids: Sequences) -> Sequences | None:
+    """Return the samples' own `attention_mask`, or None if they have none or it holds only ones.
 
-    A sample without it is all real.
+    A sample without one counts as all real tokens.
     """
-    field = fields.own.get(MASK)
+    field = call.own.get(MASK)
     if field is None or not field.present:
         return None
     mask = tokens_in(field, ids, "biuf")
-    return None if mask.table and is_all_ones(mask.table) else beside(filled_like(mask, ids, 1), ids)
-
-
-def is_all_ones(table: Table) -> bool:
-    return table.within(0, 2)
+    return None if mask.table and mask.table.within(0, 2) else mask.filled_like(ids, 1).converted_like(ids)

@@ -5,17 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .. import _native
 from .._backends import HOST, Array, place_of
 from .._base.offsets import Ints, Shape, offsets_of, runs
+from .._native import Table
 from .whole import Flags, Whole, with_gaps
-
-if TYPE_CHECKING:
-    from .._native._core import Table
 
 Level = int | Ints
 UNKNOWN = -1  # the inner sizes of an empty list
@@ -24,7 +22,7 @@ _HEADER_BYTES = 16  # the least that the core's table takes for a row
 
 
 class Arrays(Whole):
-    """The table's own memory, which is only ever read.
+    """A numeric column that views the table's own memory, and never writes to it.
 
     Args:
         chunks: Arrays of one library and dtype. In C order they hold the elements of the rows that are there, one row
@@ -68,7 +66,7 @@ class Arrays(Whole):
 
     @cached_property
     def shapes(self) -> Ints | None:
-        """Of the rows that are there. None if one is no array, since its inner lists differ in length or are empty."""
+        """The shape of each row that is not null. None if a row's inner lists differ in length or are empty."""
         if len(self.levels) == 1 and not isinstance(self.levels[0], int):
             return self.levels[0].reshape(-1, 1)
         shapes = np.empty((self.present_count, len(self.levels)), np.int64)
@@ -86,7 +84,7 @@ class Arrays(Whole):
         return shapes
 
     def shape_list(self) -> list[Shape] | None:
-        """As `shapes`, with `(0,)` for an empty list."""
+        """Return `shapes` as a list of tuples, with `(0,)` for an empty list."""
         if (shape := self.common_shape) is not None:
             return [shape] * self.present_count
         if self.shapes is None:
@@ -95,7 +93,7 @@ class Arrays(Whole):
 
     @cached_property
     def rows(self) -> list[Any]:
-        """Copies, so that a batch that keeps them shares no memory with the table."""
+        """The rows as copies, so that a batch that keeps them shares no memory with the table."""
         if self.as_lists is not None:
             return self.as_lists()
         output = place_of(self.chunks[0])
@@ -131,13 +129,15 @@ class Arrays(Whole):
         return None if self.shapes is None else found.cut(self.shapes, self.absent, as_python)
 
     def sizes(self) -> Ints:
-        """Each row's length on its first axis, and 0 where it is absent."""
+        """Return each row's length on its first axis, and 0 for a null row."""
+        if self.absent is None:
+            return np.full(self.count, self.levels[0], np.int64)
         sizes = np.zeros(self.count, np.int64)
-        sizes[slice(None) if self.absent is None else ~self.absent] = self.levels[0]
+        sizes[~self.absent] = self.levels[0]
         return sizes
 
     def items(self, width: int) -> Arrays:
-        """The entries of each row's first axis as rows of their own, and absent ones up to `width` for each."""
+        """Return a column with a row for each entry of each row's first axis, padded with nulls to `width` a row."""
         absent = np.ones(self.count * width, bool)
         absent[runs(np.arange(self.count) * width, self.sizes())] = False
 

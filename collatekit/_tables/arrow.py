@@ -1,4 +1,4 @@
-"""pyarrow's arrays and chunked arrays. What is no numbers comes as `to_pylist` gives it."""
+"""Reading pyarrow's arrays and chunked arrays. Columns that are not numeric come as `to_pylist` gives them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import json
 import re
 import sys
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,15 +15,16 @@ import numpy as np
 from .._base.errors import CollateError, Path
 from .arrays import Arrays, Level
 from .tensors import is_tensor_type, read_tensors, unknown_tensors
-from .whole import Flags, Records, Whole
+from .whole import LOST_NANOSECONDS, Flags, Records, Whole
 
 _SMALL_CHUNK = 1 << 14  # bytes; below this a chunk costs less to copy than to ask for its buffers
 _MOST_COPIED = 1 << 23
-_HAS_INTEGERS = re.compile(r"(: |values=)u?int\d")  # which a null would turn into floats, on the way to NumPy
+# On the way to NumPy a null would turn integers into floats, and times would lose their nanoseconds.
+_NOT_FOR_NUMPY = re.compile(r"(: |values=)(u?int\d|time64\[ns)")
 
 
 class _Type(NamedTuple):
-    """What an Arrow type is to us."""
+    """The facts about an Arrow type that decide how its column is read."""
 
     sizes: Sequence[int | None]  # of each level of lists, where it is fixed
     is_numeric: bool  # whether numbers lie below those
@@ -34,13 +35,12 @@ class _Type(NamedTuple):
 @lru_cache(maxsize=256)
 def _describe(kind: Any) -> _Type:
     pa = sys.modules["pyarrow"]
-    lists = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
     sizes = []
-    while type(kind) in lists:
+    while type(kind) in (pa.ListType, pa.LargeListType, pa.FixedSizeListType):
         sizes.append(getattr(kind, "list_size", None))
         kind = kind.value_type
-    is_encoded = isinstance(kind, pa.DictionaryType)
-    kind = kind.value_type if is_encoded else kind
+    if is_encoded := isinstance(kind, pa.DictionaryType):
+        kind = kind.value_type
     is_wide = pa.types.is_integer(kind) or pa.types.is_float32(kind) or pa.types.is_float64(kind)
     is_numeric = is_wide or pa.types.is_boolean(kind) or pa.types.is_float16(kind)
     return _Type(sizes, is_numeric, is_encoded, is_wide and not sizes and not is_encoded)
@@ -49,10 +49,7 @@ def _describe(kind: Any) -> _Type:
 def read_arrow_table(table: Any, path: Path) -> dict[Any, Any]:
     names, schema = table.column_names, table.schema
     require_distinct(names, path)
-    columns = {}
-    for at, name in enumerate(names):
-        columns[name] = read_field(table.column(at), schema.field(at), (*path, name))
-    return columns
+    return {name: read_field(table.column(at), schema.field(at), (*path, name)) for at, name in enumerate(names)}
 
 
 def require_distinct(names: Sequence[Any], path: Path) -> None:
@@ -62,12 +59,10 @@ def require_distinct(names: Sequence[Any], path: Path) -> None:
 
 
 def unregistered_tensors(field: Any) -> str | None:
-    """The name of Ray's tensor type, if a field had that in its file but now has only its flat lists."""
-    metadata = field.metadata
-    name = metadata.get(b"ARROW:extension:name", b"").decode() if metadata else ""
-    return (
-        name if name.startswith("ray.") and is_tensor_type(name) and not hasattr(field.type, "extension_name") else None
-    )
+    """Return the name of Ray's tensor type if the field had it in its file, but was read as flat lists."""
+    name = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+    is_rays = name.startswith("ray.") and is_tensor_type(name)
+    return name if is_rays and not hasattr(field.type, "extension_name") else None
 
 
 def read_field(column: Any, field: Any, path: Path, in_struct: bool = False, from_pandas: bool = False) -> Any:
@@ -77,24 +72,38 @@ def read_field(column: Any, field: Any, path: Path, in_struct: bool = False, fro
 
 
 def read_arrow(column: Any, path: Path, in_struct: bool = False, from_pandas: bool = False) -> Any:
-    """A struct's numbers are Python's, as its rows have them. pandas hands Arrow's lists out as NumPy arrays."""
+    """Return an Arrow column as a sequence of rows.
+
+    With `in_struct`, numbers are Python's, as in a struct's rows. With `from_pandas`, lists are NumPy arrays, as pandas
+    gives them.
+    """
     pa, kind, count = sys.modules["pyarrow"], column.type, len(column)
     if column.null_count == count:
         return [None] * count
     found = None
-    if isinstance(kind, pa.BaseExtensionType):
-        found = _read_extension(column, path) if is_tensor_type(kind.extension_name) else None
-    elif isinstance(kind, pa.StructType):
+    if isinstance(kind, pa.BaseExtensionType) and is_tensor_type(kind.extension_name):
+        found = _read_extension(column, path)
+    elif isinstance(kind, pa.StructType) and kind.num_fields:
         found = _read_struct(column, path, from_pandas)
-    elif (about := _described(kind)).is_numeric:
+    elif (about := _describe_any(kind)).is_numeric:
         keeps_dtype = from_pandas if about.sizes else about.is_scalar and not in_struct
         found = _read_numbers(column, about, keeps_dtype)
-    elif from_pandas and _described(kind).sizes and not _HAS_INTEGERS.search(str(kind)):
+    elif from_pandas and about.sizes and not _NOT_FOR_NUMPY.search(str(kind)):
         return Whole(count, lambda: copy.deepcopy(column.to_numpy().tolist()))
-    return Whole(count, column.to_pylist) if found is None else found
+    return found or Whole(count, partial(_rows, column, path))
 
 
-def _described(kind: Any) -> _Type:
+def _rows(column: Any, path: Path) -> list[Any]:
+    """Return the rows as Python objects, or raise if that would lose nanoseconds."""
+    rows = column.to_pylist()
+    if "time64[ns]" in str(column.type):  # Python's times end at microseconds
+        for row, kept in enumerate(sys.modules["pyarrow"].array(rows, column.type)):
+            if not kept.equals(column[row]):
+                raise CollateError(LOST_NANOSECONDS, path=path, sample=row)
+    return rows
+
+
+def _describe_any(kind: Any) -> _Type:
     try:
         return _describe(kind)
     except TypeError:  # an extension type inside it does not hash
@@ -112,16 +121,15 @@ def _absent(column: Any) -> Flags | None:
 
 
 def _read_numbers(column: Any, about: _Type, keeps_dtype: bool) -> Arrays | None:
-    """None if a list holds a null, or if nothing but the rule can tell the dtype: the rows then say so."""
+    """Return the column's buffers, or None if it must be read by row: a list holds a null, or no number is there."""
     if about.is_encoded and not about.sizes:  # a null may also lie in the dictionary
         column = sys.modules["pyarrow"].chunked_array([chunk.dictionary_decode() for chunk in _chunks(column)])
         if column.null_count == len(column):
             return None
-    absent, chunks = _absent(column), _joined_if_small(column) if not about.is_encoded else _chunks(column)
+    absent, chunks = _absent(column), _chunks(column) if about.is_encoded else _joined_if_small(column)
     levels: list[Level] = []
     for size in about.sizes:
-        lengths = size if size is not None else _lengths(chunks)
-        levels.append(lengths if levels or absent is None or isinstance(lengths, int) else lengths[~absent])
+        levels.append(_lengths(chunks) if size is None else size)
         chunks = [chunk.flatten() for chunk in chunks]
         if about.is_encoded and len(levels) == len(about.sizes):
             chunks = [chunk.dictionary_decode() for chunk in chunks]
@@ -129,17 +137,18 @@ def _read_numbers(column: Any, about: _Type, keeps_dtype: bool) -> Arrays | None
             return None
     if absent is not None and not levels:
         chunks = [chunk.drop_null() for chunk in chunks]
+    elif absent is not None and not isinstance(levels[0], int):
+        levels[0] = levels[0][~absent]
     buffers = [chunk.to_numpy(zero_copy_only=False) for chunk in chunks]
     if not keeps_dtype and not any(map(len, buffers)):
         return None
     found = Arrays(len(column), buffers, levels, absent, None if keeps_dtype else column.to_pylist)
-    if keeps_dtype and len(levels) > 1:
-        found.is_inferred = False  # pandas gives object arrays for these
+    found.is_inferred = not keeps_dtype or len(levels) < 2  # pandas gives object arrays for nested lists
     return found
 
 
 def _joined_if_small(column: Any) -> list[Any]:
-    """A shuffled dataset gives a chunk for each row."""
+    """Return the chunks, joined into one if they are many and small. A shuffled dataset has one for each row."""
     count = getattr(column, "num_chunks", 1)
     if count > 2 and len(column) <= 4 * count and column.chunk(0).nbytes <= min(_SMALL_CHUNK, _MOST_COPIED // count):
         return [column.combine_chunks()]
@@ -149,17 +158,17 @@ def _joined_if_small(column: Any) -> list[Any]:
 def _lengths(chunks: Sequence[Any]) -> Any:
     offsets = [chunk.offsets.to_numpy() for chunk in chunks if len(chunk)]
     lengths = [np.subtract(each[1:], each[:-1], dtype=np.int64) for each in offsets]
-    return lengths[0] if len(lengths) == 1 else np.concatenate([np.zeros(0, np.int64), *lengths])
+    return np.concatenate([np.zeros(0, np.int64), *lengths])
 
 
-def _read_struct(column: Any, path: Path, from_pandas: bool) -> Records | None:
+def _read_struct(column: Any, path: Path, from_pandas: bool) -> Records:
     fields = list(column.type)
     require_distinct([field.name for field in fields], path)
     columns = {
         field.name: read_field(child, field, (*path, field.name), True, from_pandas)
         for field, child in zip(fields, column.flatten(), strict=True)
     }
-    return Records(columns, len(column), _absent(column)) if columns else None
+    return Records(columns, len(column), _absent(column))
 
 
 def _read_extension(column: Any, path: Path) -> Any:

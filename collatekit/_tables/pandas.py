@@ -13,7 +13,7 @@ from .whole import Whole, with_gaps
 
 
 def read_pandas(column: Any, path: Path) -> Any:
-    """A NumPy array, where the Series is one. A nullable Series is not, or its integers would turn into floats."""
+    """Return a Series as a sequence of rows. A nullable one is no NumPy array, which would make its integers floats."""
     dtype, count = column.dtype, len(column)
     if isinstance(dtype, np.dtype):
         return column.to_numpy()
@@ -23,8 +23,9 @@ def read_pandas(column: Any, path: Path) -> Any:
     missing = np.asarray(column.isna())
     if missing.all():
         return [None] * count
-    absent = missing if missing.any() else None
-    present = column if absent is None else column[~absent]
+    absent, present = None, column
+    if missing.any():
+        absent, present = missing, column[~missing]
 
     def rows() -> list[Any]:
         return with_gaps(present.astype(object).tolist(), absent)

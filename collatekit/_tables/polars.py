@@ -12,7 +12,7 @@ import numpy as np
 from .._base.errors import CollateError, Path
 from .arrays import Arrays, Level
 from .tensors import is_tensor_type, read_tensors
-from .whole import Flags, Records, Whole
+from .whole import LOST_NANOSECONDS, Flags, Records, Whole
 
 _NUMPY_HAS = {"Boolean", "Float16", "Float32", "Float64"} | {
     f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)
@@ -20,18 +20,18 @@ _NUMPY_HAS = {"Boolean", "Float16", "Float32", "Float64"} | {
 
 
 def read_polars(column: Any, path: Path, in_struct: bool = False) -> Any:
+    """Return a Series as a sequence of rows. With `in_struct`, numbers are Python's, as in a struct's rows."""
     count, kind = len(column), _name(column.dtype)
     if column.null_count() == count:
         return [None] * count
-    found: Any = None
-    if kind == "Struct":
+    if kind == "Struct" and column.dtype.fields:
         columns = {each.name: read_polars(each, (*path, each.name), True) for each in column.struct.unnest()}
-        found = Records(columns, count, _absent(column)) if columns else None
-    elif hasattr(column.dtype, "ext_name"):
-        found = _read_extension(column, path) if is_tensor_type(column.dtype.ext_name()) else None
+        return Records(columns, count, _absent(column))
+    if hasattr(column.dtype, "ext_name") and is_tensor_type(column.dtype.ext_name()):
+        found = _read_extension(column, path)
     else:
         found = _read_numbers(column, not in_struct and kind in _NUMPY_HAS - {"Boolean", "Float16"})
-    return Whole(count, partial(_rows, column, path)) if found is None else found
+    return found or Whole(count, partial(_rows, column, path))
 
 
 def _name(dtype: Any) -> str:
@@ -39,15 +39,12 @@ def _name(dtype: Any) -> str:
 
 
 def _rows(column: Any, path: Path) -> list[Any]:
+    """Return the rows as Python objects, or raise if that would lose nanoseconds."""
     rows = column.to_list()
     if any(name in str(column.dtype) for name in ("'ns'", "Time")):  # Python's times end at microseconds
         kept = sys.modules["polars"].Series(rows, dtype=column.dtype).eq_missing(column)
         if not kept.all():
-            raise CollateError(
-                "it has nanoseconds, which Python's times would lose.\nCast it to microseconds, or to integers.",
-                path=path,
-                sample=kept.arg_min(),
-            )
+            raise CollateError(LOST_NANOSECONDS, path=path, sample=kept.arg_min())
     return rows
 
 
@@ -56,7 +53,7 @@ def _absent(column: Any) -> Flags | None:
 
 
 def _read_numbers(column: Any, keeps_dtype: bool) -> Arrays | None:
-    """None if there are none, or if a list holds a null: the rows then say so."""
+    """Return the column's buffers, or None if it must be read by row: a list holds a null, or no number is there."""
     leaf = column.dtype
     while _name(leaf) in ("List", "Array"):
         leaf = leaf.inner
@@ -75,7 +72,9 @@ def _read_numbers(column: Any, keeps_dtype: bool) -> Arrays | None:
         chunks, dtype = [chunk.explode(empty_as_null=False, keep_nulls=False) for chunk in chunks], dtype.inner
         if any([chunk.null_count() for chunk in chunks]):
             return None
-    buffers = [(chunk.drop_nulls() if chunk.null_count() else chunk).to_numpy() for chunk in chunks]
+    if absent is not None:
+        chunks = [chunk.drop_nulls() for chunk in chunks]
+    buffers = [chunk.to_numpy() for chunk in chunks]
     if not keeps_dtype and not any(map(len, buffers)):
         return None
     return Arrays(len(column), buffers, levels, absent, None if keeps_dtype else column.to_list)
@@ -84,12 +83,11 @@ def _read_numbers(column: Any, keeps_dtype: bool) -> Arrays | None:
 def _read_extension(column: Any, path: Path) -> Any:
     name, stored = column.dtype.ext_name(), column.ext.storage()
     if _name(stored.dtype) == "Struct":
-        parts = {each.name: _read_numbers(each, True) for each in stored.struct.unnest()}
-        storage: Any = Records(parts, len(column))
+        storage: Any = Records({each.name: _read_numbers(each, True) for each in stored.struct.unnest()}, len(column))
     else:
         storage = _read_numbers(stored, True)
     # Arrow's types describe themselves in a dict, Ray's by the shape alone, and those of datasets by shape and dtype.
     about = json.loads(column.dtype.ext_metadata() or "{}")
-    shape = about.get("shape", ()) if isinstance(about, dict) else about[0] if name.startswith("datasets") else about
-    order = about.get("permutation") if isinstance(about, dict) else None
-    return read_tensors(name, storage, stored.to_list, shape, order, path)
+    if not isinstance(about, dict):
+        about = {"shape": about[0] if name.startswith("datasets") else about}
+    return read_tensors(name, storage, stored.to_list, about.get("shape", ()), about.get("permutation"), path)

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import HOST, cache_by_type, place_of
+from .._backends import HOST, cache_by_type, is_array, place_of
 from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, Path
 from .._base.options import is_iterable
-from .._tree import is_array, refusal_of
+from .._tree import refusal_of
 from .arrays import Arrays
 from .arrow import read_arrow, read_arrow_table, require_distinct
 from .pandas import read_pandas
@@ -29,10 +29,10 @@ _KINDS = {
 
 @cache_by_type
 def table_kind(cls: type) -> tuple[str | None, str | None]:
-    """The library of a table's class, and whether it is a "table", a "column" or "lazy"."""
+    """Return the library that defines this class, and its kind: "table", "column" or "lazy". Or two Nones."""
     for library, kinds in _KINDS.items():
-        for name, kind in kinds.items() if sys.modules.get(library) else ():
-            if issubclass(cls, getattr(sys.modules[library], name)):
+        for name, kind in kinds.items():
+            if sys.modules.get(library) and issubclass(cls, getattr(sys.modules[library], name)):
                 return library, kind
     return None, None
 
@@ -42,7 +42,7 @@ def is_table(value: Any) -> bool:
 
 
 def refuse_bundle(value: Any, path: Path | None) -> None:
-    """A `Ragged` iterates over its values and its offsets, which are no samples."""
+    """Raise for a `Ragged`, which iterates over its values and its offsets and not over samples."""
     if type(value).__name__ == "Ragged" and hasattr(value, "offsets"):
         raise CollateError(
             "found a Ragged, but expected its samples.\nPass it to pad, or take it apart with unbatch.", path=path
@@ -50,7 +50,7 @@ def refuse_bundle(value: Any, path: Path | None) -> None:
 
 
 class TableRows(Records):
-    """The samples that a table holds. It is not read until they are needed, since a compiled plan may not need that."""
+    """A table's rows as samples. Its columns are read on first use, since a compiled plan may not need them."""
 
     absent = None
 
@@ -74,7 +74,7 @@ def _read_table(table: Any, path: Path, limit: int | None) -> Records:
     if kind == "lazy":
         raise CollateError("found a LazyFrame, which holds no rows yet.\nCall collect() on it.", path=path)
     if kind == "table" and library == "pyarrow":
-        columns = read_arrow_table(table if limit is None else table.slice(0, limit), path)
+        columns = read_arrow_table(_head(table, limit), path)
     elif hasattr(table, "with_format") and hasattr(table, "__len__") and not hasattr(table, "keys"):
         return _read_table(table[:limit], path, None)  # a `datasets.Dataset`, whose transform may change its columns
     else:
@@ -82,13 +82,18 @@ def _read_table(table: Any, path: Path, limit: int | None) -> Records:
         require_distinct(names, path)
         columns = {name: read_column(table[name], (*path, name), limit) for name in names}
     first = next(iter(columns), None)
-    count = len(columns[first]) if columns else 0
+    count = len(columns.get(first, ()))
     for name, values in columns.items():
         if len(values) != count:
             raise CollateError(f"{len(values)} rows, but column {first!r} has {count}.", path=(*path, name))
     if not count:
         raise CollateError(EMPTY_BATCH)
     return Records(columns, count)
+
+
+def _head(rows: Any, limit: int | None) -> Any:
+    """Return the first `limit` rows. Without a limit it saves the cost of a slice."""
+    return rows if limit is None else rows[:limit]
 
 
 def _names(table: Any, library: str | None, kind: str | None) -> list[Any]:
@@ -104,7 +109,7 @@ def _names(table: Any, library: str | None, kind: str | None) -> list[Any]:
 
 
 def read_column(column: Any, path: Path, limit: int | None = None) -> Any:
-    """A sequence with a value for each row."""
+    """Return a column of any library as a sequence with a value for each of its first `limit` rows."""
     library, kind = table_kind(type(column))
     if hasattr(column, "iloc"):
         if column.ndim != 1:
@@ -113,7 +118,8 @@ def read_column(column: Any, path: Path, limit: int | None = None) -> Any:
         if not isinstance(column, np.ndarray):
             return column
     elif kind == "column":
-        return (read_arrow if library == "pyarrow" else read_polars)(column if limit is None else column[:limit], path)
+        read = read_arrow if library == "pyarrow" else read_polars
+        return read(_head(column, limit), path)
     elif kind is not None or isinstance(column, Mapping):
         return _read_table(column, path, limit)
     if isinstance(column, str | bytes | set) or not is_iterable(column):
@@ -137,4 +143,6 @@ def _read_array(array: Any, path: Path) -> Any:
     count, *shape = map(int, array.shape)
     if place is HOST and (type(array) not in (np.ndarray, np.memmap) or not HOST.knows(array.dtype)):
         return list(array.copy())
-    return Arrays(count, [np.asarray(array) if place is HOST else array], shape) if count else []
+    if not count:
+        return []
+    return Arrays(count, [np.asarray(array) if place is HOST else array], shape)

@@ -31,11 +31,12 @@ def read_tensors(
     order: Sequence[int] | None,
     path: Path,
 ) -> Any:
-    """The column from its `storage`, whose rows `as_lists` gives. None if it is not made of numbers.
+    """Return a tensor column from its `storage`, whose rows `as_lists` gives. Return None if it is not numeric.
 
     `shape` is a tensor's as it is stored, and `order` the permutation that gives its own axes.
     """
-    order = None if order is None or list(order) == sorted(order) else order
+    if order is not None and list(order) == sorted(order):
+        order = None
     parts = storage.columns.values() if isinstance(storage, Records) else [storage]
     if not all(isinstance(part, Arrays) for part in parts):
         rows = as_lists()
@@ -48,19 +49,21 @@ def read_tensors(
     if np.any(storage.levels[0] != math.prod(shape)):
         return refused(len(storage), f"a tensor does not hold the elements of its type's shape {tuple(shape)}.", path)
     chunks = storage.chunks
-    if order is not None and all(shape):
-        chunks = [chunk.reshape(-1, *shape).transpose(0, *[axis + 1 for axis in order]) for chunk in chunks]
-    shape = shape if order is None else [shape[axis] for axis in order]
+    if order is not None:
+        if all(shape):
+            chunks = [chunk.reshape(-1, *shape).transpose(0, *[axis + 1 for axis in order]) for chunk in chunks]
+        shape = [shape[axis] for axis in order]
     return Arrays(storage.count, chunks, tuple(map(int, shape)), storage.absent)
 
 
 def _holds_null(value: Any) -> bool:
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return value is None or any(map(_holds_null, items))
+    if isinstance(value, dict):
+        value = list(value.values())
+    return value is None or (isinstance(value, list) and any(map(_holds_null, value)))
 
 
 def _nested(storage: Arrays, as_lists: Callable[[], list[Any]], shape: Sequence[int | None]) -> Arrays:
-    """Only the first axis may vary. `Keep` gets lists, as `datasets` itself gives them."""
+    """Read a tensor column of `datasets`, whose first axis may vary. `Keep` gets lists, as `datasets` gives them."""
     levels = [
         size if size is not None and np.all(level == size) else level
         for level, size in zip(storage.levels, shape, strict=True)
@@ -71,7 +74,7 @@ def _nested(storage: Arrays, as_lists: Callable[[], list[Any]], shape: Sequence[
 
 
 class _AnyShape(Arrays):
-    """Its tensors have a shape each, which no lengths of lists could tell where an axis is empty."""
+    """A column whose tensors each have a stored shape. Lengths of lists could not tell it past an empty axis."""
 
     def __init__(self, data: Arrays, shapes: Ints) -> None:
         super().__init__(data.count, data.chunks, list(shapes.T), data.absent)
@@ -99,13 +102,13 @@ def _of_any_shape(storage: Records, order: Sequence[int] | None, path: Path) -> 
 
 
 def unknown_tensors(count: int, name: str, path: Path) -> Whole:
-    """A column whose file says that it holds tensors, in a process where nobody has told Arrow how to read them."""
+    """Return a column that raises when it is read, for tensors whose type is not registered with Arrow."""
     problem = f"it holds tensors of the type {name!r}, which is not registered, so their shape is lost."
     return refused(count, f"{problem}\nImport {name.rpartition('.')[0]} before reading the table.", path)
 
 
 def refused(count: int, problem: str, path: Path, row: int | None = None) -> Whole:
-    """A column that raises when it is read. It can still be dropped."""
+    """Return a column that raises when it is read, so that it can still be dropped."""
     return Whole(count, partial(_refuse, problem, path, row))
 
 

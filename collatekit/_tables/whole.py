@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from itertools import compress
+from typing import Any, cast
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from .._native._core import Table
+from .._native import Table
 
+LOST_NANOSECONDS = "it has nanoseconds, which Python's times would lose.\nCast it to microseconds, or to integers."
 Flags = np.ndarray[Any, np.dtype[np.bool_]]
 
 
 class Whole:
-    """Its rows are the specification: whatever works on the column as a whole must give what they would.
+    """A column that makes its rows on first use. Code that reads it whole must give what the rows would.
 
     It is no subclass of `Sequence`, since `isinstance` is slow with those.
     """
@@ -43,7 +44,7 @@ class Whole:
         return iter(self.rows)
 
     def table(self, most_bytes: int) -> Table | None:
-        """The column as the core reads it, if it can do so without the rows."""
+        """Return the column as the C core reads it, or None if that would need the rows."""
         return None
 
 
@@ -51,6 +52,7 @@ Sequence.register(Whole)
 
 
 def deferred(count: int, make_rows: Callable[[], list[Any]]) -> Sequence[Any]:
+    """Return a sequence of `count` rows, which `make_rows` makes on first use."""
     return cast("Sequence[Any]", Whole(count, make_rows))
 
 
@@ -67,14 +69,12 @@ class Records(Whole):
     @cached_property
     def rows(self) -> list[Any]:
         rows = [dict(zip(self.columns, row, strict=True)) for row in zip(*self.columns.values(), strict=True)]
-        return (
-            rows
-            if self.absent is None
-            else [None if gone else row for row, gone in zip(rows, self.absent, strict=True)]
-        )
+        return rows if self.absent is None else with_gaps(compress(rows, ~self.absent), self.absent)
 
 
-def with_gaps(values: Sequence[Any], absent: Flags | None) -> list[Any]:
-    """The values of the rows that are there, with None for the others."""
+def with_gaps(values: Iterable[Any], absent: Flags | None) -> list[Any]:
+    """Return the values as a list, with None inserted for each absent row."""
+    if absent is None:
+        return list(values)
     found = iter(values)
-    return list(found) if absent is None else [None if gone else next(found) for gone in absent.tolist()]
+    return [None if gone else next(found) for gone in absent.tolist()]

@@ -1,7 +1,18 @@
 """The containers of samples and batches: what they are, how to open them and how to build them again."""
 
-from .containers import DICT, LIST, TUPLE, Container, children, container_of, map_arrays, rebuild, willing_container
-from .kinds import RECORDS, is_array, kind_of, refusal_of
+from .containers import (
+    DICT,
+    LIST,
+    TUPLE,
+    Container,
+    children,
+    container_of,
+    map_arrays,
+    openable_container,
+    rebuild,
+    willing_container,
+)
+from .kinds import RECORDS, kind_of, refusal_of
 
 __all__ = [
     "DICT",
@@ -11,9 +22,9 @@ __all__ = [
     "Container",
     "children",
     "container_of",
-    "is_array",
     "kind_of",
     "map_arrays",
+    "openable_container",
     "rebuild",
     "refusal_of",
     "willing_container",

@@ -7,23 +7,25 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from .._backends.registry import plain_type
+from .._backends.registry import is_array, plain_type
 from .._base.errors import MAX_DEPTH, TOO_DEEP, Attribute, CollateError
 from .._base.memo import Memo
 from .._native.patterns import BY_ATTRIBUTE, BY_KEY, BY_POSITION
-from .forms import ATTRIBUTES, WITH_OWN_DATA, Form, Hidden, form_of, marked_static, open_attributes
-from .kinds import RECORDS, is_array, is_built_in, kind_of
+from .forms import ATTRIBUTES, DICT_METHODS, WITH_OWN_DATA, Form, Hidden, form_of, marked_static, open_attributes
+from .kinds import RECORDS, is_built_in, kind_of
 from .registry import REGISTRY
 from .tensordicts import TENSORDICT, build_with, is_tensordict
 
 
 def children(record: Any) -> dict[Any, Any]:
-    """A container's fields by key. The result may be the record itself, so it is only read."""
+    """Return a container's fields by key. Do not change the result, which may be the record itself."""
     if type(record) is dict:
         return record
     kind = kind_of(type(record))
+    if kind == "mapping" and is_tensordict(type(record)):
+        return TENSORDICT.open(record)
     if kind == "mapping":
-        return TENSORDICT.open(record) if is_tensordict(type(record)) else {key: record[key] for key in record}
+        return {key: record[key] for key in record}
     if kind == "named tuple":
         return dict(zip(record._fields, record, strict=True))
     if kind == "dataclass":
@@ -64,20 +66,21 @@ class Container(NamedTuple):
         return fields if type(fields) is dict else dict(fields)
 
     def access(self, cls: type) -> tuple[int, Callable[[Any], Any] | None] | None:
-        """How the core reaches the fields of samples of exactly this class, and what first makes a dict of one."""
+        """Return how the C core reaches the fields of this exact class, and any function that must open it first."""
         if self.form is not None:
             return (BY_ATTRIBUTE, None) if self.form.has_fixed_names else (BY_KEY, self.form.open)
-        if kind_of(cls) == "mapping":
-            return BY_KEY, None if cls is dict else children
+        if cls is dict:
+            return BY_KEY, None
+        if kind_of(cls) in ("mapping", "registered"):
+            return BY_KEY, children
         return (BY_POSITION, None) if cls in (tuple, list) or kind_of(cls) == "named tuple" else None
 
     def step(self, key: Any) -> Any:
         """The step of a path that leads from this container to its field."""
-        by_name = not self.is_mapping and type(key) is str
-        return Attribute(key) if by_name else key
+        return Attribute(key) if type(key) is str and not self.is_mapping else key
 
     def builder(self, keys: Sequence[Any], of_sample: bool = False) -> Callable[[Iterable[Any]], Any]:
-        """What builds it from these keys' values. A field that a fixed set of names cannot lose becomes None."""
+        """Return a function that builds the container from these keys' values. Missing attributes become None."""
         cls = self.cls
         if self.form is not None:
             build = (of_sample and self.form.build_sample) or self.form.build
@@ -92,6 +95,23 @@ class Container(NamedTuple):
             return partial(tuple.__new__, cls)
         return lambda values: ATTRIBUTES.build(cls, dict(zip(keys, values, strict=True)))
 
+    def with_added_keys(self, build: Callable[[Any], Any], added: Sequence[Any]) -> Callable[[Any], Any]:
+        """Wrap `build` to explain the error if a class's `from_dict` refuses the keys that rules added."""
+        if not added or self.form is not DICT_METHODS:
+            return build
+
+        def build_or_explain(fields: Any) -> Any:
+            try:
+                return build(fields)
+            except (TypeError, KeyError) as error:
+                name = self.cls.__name__
+                raise CollateError(
+                    f"{name}.from_dict refused a batch with the added keys {list(added)}: {error}.\n"
+                    f"Write a build function for them: register({name}, {name}.to_dict, build, added_keys=True)."
+                ) from error
+
+        return build_or_explain
+
     def build(self, fields: dict[Any, Any], of_sample: bool = False) -> Any:
         return fields if self.cls is dict else self.builder(list(fields), of_sample)(fields.values())
 
@@ -101,6 +121,7 @@ registered_container: Memo[Container] = Memo()
 
 
 def container_of(record: Any) -> Container:
+    """Return the `Container` of a record or a list."""
     cls = type(record)
     if cls is dict:
         return DICT
@@ -113,9 +134,9 @@ def container_of(record: Any) -> Container:
         return Container(cls, None, ATTRIBUTES)
     if cls is OrderedDict or kind == "named tuple":
         return Container(plain_type(cls))
-    if kind == "mapping":
-        return Container(cls, None, TENSORDICT) if is_tensordict(cls) else DICT
-    return TUPLE if kind == "tuple" else LIST
+    if kind == "mapping" and is_tensordict(cls):
+        return Container(cls, None, TENSORDICT)
+    return {"mapping": DICT, "tuple": TUPLE}.get(kind, LIST)
 
 
 def _registered(record: Any) -> Container:
@@ -132,22 +153,28 @@ def _with_form(cls: type, form: Form, static: frozenset[Any]) -> Container:
 
 
 def willing_container(value: Any) -> Container | None:
-    """That of a record, or of another library's object that opens when it is asked to."""
+    """Return the `Container` of a record, or of an object that opens if a rule asks for it. Otherwise None."""
     kind = kind_of(type(value))
-    if kind != "object":
-        return container_of(value) if kind in RECORDS else None
-    form = None if is_built_in(type(value)) else form_of(type(value))
-    return None if form is None else _with_form(type(value), form, frozenset())
+    if kind in RECORDS:
+        return container_of(value)
+    if kind != "object" or is_built_in(type(value)) or (form := form_of(type(value))) is None:
+        return None
+    return _with_form(type(value), form, frozenset())
+
+
+def openable_container(value: Any) -> Container | None:
+    """Return the `Container` of a list, or else what `willing_container` gives."""
+    return LIST if kind_of(type(value)) == "list" else willing_container(value)
 
 
 def rebuild(record: Any, fields: dict[Any, Any]) -> Any:
-    """A container like `record`, with these fields."""
+    """Return a container like `record`, with these fields."""
     container = willing_container(record) or LIST
     return build_with(fields, record.batch_size) if container.needs_rows else container.build(fields)
 
 
 def map_arrays(function: Callable[[Any], Any], value: Any, depth: int = 0) -> Any:
-    """The same tree with the function applied to each array that is not static."""
+    """Return the same tree with the function applied to each array that is not static."""
     if depth > MAX_DEPTH:
         raise CollateError(TOO_DEEP)
     if is_array(value):

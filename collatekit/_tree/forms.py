@@ -45,7 +45,7 @@ def open_attributes(record: Any) -> Fields:
 
 
 def build_attributes(cls: Any, fields: Fields) -> Any:
-    """`__post_init__` and validators are written for one sample, and have run. A field that is lacking becomes None."""
+    """Build the object without `__post_init__` or validators, which expect one sample. Missing fields become None."""
     if issubclass(cls, tuple):
         return tuple.__new__(cls, map(fields.get, field_names(cls)))
     if getattr(cls, "_is_tensorclass", False):
@@ -72,9 +72,9 @@ def _build_private_model(cls: Any, fields: Fields) -> Any:
     return model
 
 
-def _key_name(key: Any, place: int) -> Any:
-    """A step of a pytree's path, as a rule would name it."""
-    return getattr(key, "name", getattr(key, "key", place))
+def _key_name(key: Any, index: int) -> Any:
+    """Return a step of a pytree's path as a rule would name it."""
+    return getattr(key, "name", getattr(key, "key", index))
 
 
 def _open_jax_tree(record: Any) -> Fields:
@@ -114,12 +114,12 @@ _PRIVATE_MODEL = Form(_open_private_model, _build_private_model)
 _NAMESPACE = Form(vars, lambda cls, fields: cls(**fields))
 _JAX_TREE = Form(_open_jax_tree, _build_jax_tree)
 _TORCH_TREE = Form(_open_torch_tree, _build_torch_tree)
-_DICT_METHODS = Form(methodcaller("to_dict"), lambda cls, fields: cls.from_dict(fields), True)  # type: ignore[attr-defined]
+DICT_METHODS = Form(methodcaller("to_dict"), lambda cls, fields: cls.from_dict(fields), True)  # type: ignore[attr-defined]
 WITH_OWN_DATA = (_JAX_TREE, _TORCH_TREE, _PRIVATE_MODEL)
 
 
 def form_of(cls: type) -> Form | None:
-    """How the class opens with no help from the user, if it does."""
+    """Return how the class opens without functions from the user, or None if it does not."""
     if (
         dataclasses.is_dataclass(cls)
         or hasattr(cls, "__attrs_attrs__")
@@ -134,8 +134,9 @@ def form_of(cls: type) -> Form | None:
         return _JAX_TREE
     if cls in _torch_trees():
         return _TORCH_TREE
-    is_frame = hasattr(cls, "iloc")  # whose to_dict gives a dict for each column
-    return _DICT_METHODS if hasattr(cls, "to_dict") and hasattr(cls, "from_dict") and not is_frame else None
+    if hasattr(cls, "to_dict") and hasattr(cls, "from_dict") and not hasattr(cls, "iloc"):
+        return DICT_METHODS  # but not for a DataFrame, whose to_dict gives a dict for each column
+    return None
 
 
 def _is_jax_tree(cls: type) -> bool:
@@ -147,10 +148,12 @@ def _is_jax_tree(cls: type) -> bool:
 
 
 def marked_static(record: Any) -> frozenset[str]:
-    """The fields of a dataclass that equinox, flax or JAX keeps out of its leaves."""
+    """Return the fields of a dataclass that equinox, flax or JAX keeps out of its leaves."""
     if not dataclasses.is_dataclass(record) or not _is_jax_tree(type(record)):
         return frozenset()
     fields = dataclasses.fields(record)
     marked = {each.name for each in fields if each.metadata.get("static") or not each.metadata.get("pytree_node", True)}
     names, leaves = {each.name for each in fields}, set(_open_jax_tree(record)) - {Hidden.DATA}
-    return frozenset(marked | (names - leaves if leaves <= names else set()))
+    if leaves <= names:
+        marked |= names - leaves
+    return frozenset(marked)

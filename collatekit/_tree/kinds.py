@@ -6,9 +6,7 @@ import builtins
 import dataclasses
 from collections import deque
 from collections.abc import Mapping
-from typing import Any, Literal
-
-import numpy as np
+from typing import Literal
 
 from .._backends import cache_by_type, is_array_type
 from .registry import REGISTRY
@@ -21,7 +19,6 @@ _REFUSED = {
     "MaskedTensor": "a masked tensor, whose mask would be lost.\nPass its data and its mask as two fields",
     "Series": "a pandas Series, whose index would be lost.\nPass to_numpy() or to_dict()",
 }
-_NUMPY = (np.ndarray, np.generic)
 
 
 @cache_by_type
@@ -45,17 +42,10 @@ def kind_of(cls: type) -> Kind:
 
 @cache_by_type
 def refusal_of(cls: type) -> str | None:
-    """What a value of this type is, if collating it as an array would lose part of it."""
+    """Return a description and a fix if collating this type as an array would lose part of it, or else None."""
     bases = [base for base in cls.__mro__ if not base.__module__.startswith("polars")]  # its Series has no index
     return next((_REFUSED[base.__name__] for base in bases if base.__name__ in _REFUSED), None)
 
 
 def is_built_in(cls: type) -> bool:
     return cls is type(None) or getattr(builtins, cls.__name__, None) is cls
-
-
-def is_array(value: Any) -> bool:
-    """Whether this is an array of numbers. String and object arrays are not."""
-    if isinstance(value, _NUMPY):
-        return value.dtype.kind not in "OSUT"
-    return kind_of(type(value)) == "array"

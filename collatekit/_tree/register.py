@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from .._base.errors import CollateError
-from .._base.options import is_iterable, is_key
+from .._base.options import flag, is_iterable, is_key
 from .containers import registered_container
 from .forms import ATTRIBUTES, field_names, form_of
 from .kinds import is_built_in, kind_of
@@ -21,6 +21,7 @@ def register(
     build: Callable[[dict[Any, Any]], T] | None = None,
     *,
     static: Iterable[Any] = (),
+    added_keys: bool = False,
 ) -> type[T]:
     """Make every collator open this class into its fields, and give batches of it. Subclasses are not affected.
 
@@ -33,6 +34,8 @@ def register(
         build: Gives the object for such a dict, whose values may be a batch's.
         static: The fields that must be equal in all samples, and that the batch holds once. Those that JAX, flax or
             equinox mark as static need not be named.
+        added_keys: `build` also gets the keys that rules add, such as a mask's. Without it, such a field becomes a
+            `Padded` or a `Ragged`.
 
     Examples:
         >>> class Clip:
@@ -46,13 +49,14 @@ def register(
         raise CollateError(f"expected a class of containers that is not built into Python, but found {cls!r}.")
     if not (open is build is None or (callable(open) and callable(build))):
         raise CollateError("open and build must both be functions, or both be left out.")
-    names = list(static) if is_iterable(static) and not isinstance(static, str | bytes) else None
-    if names is None or not all(map(is_key, names)):
+    if isinstance(static, str | bytes) or not is_iterable(static) or not all(map(is_key, names := list(static))):
         raise CollateError(f"static must be a list of the names of fields, but is {static!r}.")
     if open is None and form_of(cls) is ATTRIBUTES and (unknown := set(names).difference(field_names(cls))):
         raise CollateError(f"static names {sorted(map(str, unknown))}, but the fields are {list(field_names(cls))}.")
-    REGISTRY.add(cls, open, build, names)
-    REGISTRY.hand_down(cls, open, build, names)
+    if (added_keys := flag("added_keys", added_keys)) and build is None:
+        raise CollateError("added_keys=True is for a build function of your own.\nPass open= and build= too.")
+    REGISTRY.add(cls, open, build, names, added_keys)
+    REGISTRY.pass_to_workers(cls, open, build, names, added_keys)
     kind_of.cache_clear()  # type: ignore[attr-defined]
     registered_container.clear()
     REGISTRY.version += 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .._base.errors import CollateError
@@ -18,21 +19,31 @@ class Registration(NamedTuple):
     static: frozenset[Any]
 
 
+@dataclass(eq=False)
 class Registry:
-    def __init__(self) -> None:
-        self.version = 0  # what was planned under another no longer holds
-        self._classes: dict[type, Registration] = {}
+    version: int = 0  # counts registrations, each of which makes cached plans stale
+    _classes: dict[type, Registration] = field(default_factory=dict)
 
-    def add(self, cls: type, open: Callable[..., Any] | None, build: Callable[..., Any] | None, static: Any) -> None:
-        form = form_of(cls) if open is None or build is None else Form(open, lambda cls, fields: build(fields))
+    def add(
+        self,
+        cls: type,
+        open: Callable[..., Any] | None,
+        build: Callable[..., Any] | None,
+        static: Any,
+        added_keys: bool,
+    ) -> None:
+        if open is None or build is None:
+            form = form_of(cls)
+        else:
+            form = Form(open, lambda cls, fields: build(fields), added_keys)
         if form is None:
             raise CollateError(
                 f"nothing tells the fields of {cls.__name__}.\nPass open= and build= to turn it into a dict and back."
             )
         self._classes[cls] = Registration(form, frozenset(static))
 
-    def hand_down(self, cls: type, *arguments: Any) -> None:
-        """A spawned worker does not run what stands under `if __name__ == "__main__"`, and would leave such a list."""
+    def pass_to_workers(self, cls: type, *arguments: Any) -> None:
+        """Pass a registration on to spawned workers, which do not run the code under `if __name__ == "__main__"`."""
         import multiprocessing
 
         try:
@@ -49,10 +60,10 @@ class Registry:
         return self._classes.get(cls)
 
     def _inherit(self, cls: type, handed: dict[str, bytes | None]) -> None:
-        if _name(cls) not in handed:
-            return
+        """In a worker, repeat the main process's registration of this class, if it made one."""
         try:
-            self.add(cls, *pickle.loads(handed[_name(cls)] or b""))
+            if _name(cls) in handed:
+                self.add(cls, *pickle.loads(handed[_name(cls)] or b""))
         except (EOFError, AttributeError, ImportError):
             raise CollateError(
                 f"{cls.__name__} is registered in the main process, but its open= and build= cannot reach a worker.\n"

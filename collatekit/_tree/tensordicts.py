@@ -20,7 +20,7 @@ def _open(record: Any) -> Fields:
 
 
 def build_with(fields: Fields, batch_size: Any) -> Any:
-    """It stays a dict if it holds another library's arrays, which a TensorDict would turn into tensors."""
+    """Return a TensorDict, or the plain dict if it holds another library's arrays, which would become tensors."""
     tensordict, tensor = sys.modules["tensordict"], sys.modules["torch"].Tensor
     if not fields or any(is_array_type(type(value)) and not isinstance(value, tensor) for value in fields.values()):
         return fields
@@ -39,14 +39,13 @@ def build_with(fields: Fields, batch_size: Any) -> Any:
 
 
 def _build_batch(cls: type, fields: Fields) -> Any:
-    sizes = [
-        value.shape[:1] if hasattr(value, "shape") else [len(value)] for value in fields.values() if _has_rows(value)
-    ]
-    return build_with(fields, sizes[0] if sizes else [])
-
-
-def _has_rows(value: Any) -> bool:
-    return isinstance(value, list) or len(getattr(value, "shape", ())) > 0
+    """Take the batch size from the first field that has rows."""
+    for value in fields.values():
+        if isinstance(value, list):
+            return build_with(fields, [len(value)])
+        if len(getattr(value, "shape", ())):
+            return build_with(fields, value.shape[:1])
+    return build_with(fields, [])
 
 
 TENSORDICT = Form(_open, _build_batch, takes_keys=True, build_sample=lambda cls, fields: build_with(fields, []))

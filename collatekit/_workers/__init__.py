@@ -1,1 +1,1 @@
-"""The way of a batch from a DataLoader's worker to the main process."""
+"""Sending a batch from a DataLoader's worker to the main process."""

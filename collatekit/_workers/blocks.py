@@ -20,6 +20,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._backends.memory import IDLE_CAP, Buffer
+from .._base.offsets import round_up
 from .mapping import address_of, anonymous_file, map_file, reserve
 
 _MOST_BLOCKS = 32  # each holds a descriptor
@@ -28,6 +29,8 @@ _CALLS_UNUSED = 8  # a block that no call has wanted for so long is of a size th
 
 
 class Block:
+    """An anonymous file of shared memory, which holds one array at a time."""
+
     def __init__(self, size: int) -> None:
         self.file = io.FileIO(anonymous_file(), "r+")
         try:
@@ -63,12 +66,12 @@ class Block:
         return True
 
     def seal(self) -> None:
-        """From now on, what the worker writes to its array stays in the worker."""
+        """Map the file privately, so that what the worker writes to its array from now on stays in the worker."""
         map_file(self.region, self.file.fileno(), shared=False)
         self.writable = False
 
     def lend(self) -> io.FileIO:
-        """The file for the receiver. It is opened anew, since a lock belongs to one opening."""
+        """Return the file for the receiver, locked. It is opened anew, since a lock belongs to one opening."""
         file = io.FileIO(f"/proc/self/fd/{self.file.fileno()}")
         fcntl.flock(file, fcntl.LOCK_SH)
         return file
@@ -82,7 +85,14 @@ class Pool:
         self.blocks: list[Block] = []  # the one that was used last comes last
         self.calls = 0
 
+    def reset_after_fork(self) -> None:
+        """Drop the parent's blocks, which a child must not write to, and its lock, which another thread may hold."""
+        self.lock = threading.RLock()
+        for block in list(self.blocks):
+            self._forget(block)
+
     def start_call(self) -> None:
+        """Count a collator's call, and drop the blocks that are unused, or whose arrays the worker keeps."""
         self.calls += 1
         for block in list(self.blocks):
             age = self.calls - block.call
@@ -95,10 +105,9 @@ class Pool:
         )
         if block is None:
             outgrown = [each for each in self.blocks if nbytes // 2 <= len(each.region) < nbytes * 2 and each.is_free()]
-            for each in outgrown[:1]:  # it goes before its successor comes
-                self._forget(each)
-            size = nbytes + nbytes // 16
-            block = Block(size + -size % mmap.PAGESIZE)
+            if outgrown:  # free a block of about this size before making its replacement
+                self._forget(outgrown[0])
+            block = Block(round_up(nbytes + nbytes // 16, mmap.PAGESIZE))
         else:
             self.blocks.remove(block)
         self.blocks.append(block)
@@ -110,7 +119,7 @@ class Pool:
         return block, block.allocate(nbytes)
 
     def holding(self, address: int, nbytes: int) -> Block | None:
-        """The block that this memory fills most of, if it has not been sent before."""
+        """Return the unsent block that this memory fills most of, or None."""
         for block in self.blocks:
             inside = 0 <= address - block.address <= len(block.region) - nbytes
             if inside and block.writable and len(block.region) <= nbytes * 3 // 2:
@@ -118,24 +127,17 @@ class Pool:
         return None
 
     def _forget(self, block: Block) -> None:
-        """Its memory stays for as long as an array views it, here or in the receiver."""
+        """Drop a block. Its memory stays for as long as an array views it, here or in the receiver."""
         self.blocks.remove(block)
         block.file.close()
 
 
-def _start_anew() -> None:
-    """A forked child must not write to its parent's blocks."""
-    for block in pool.blocks:
-        block.file.close()
-    Pool.__init__(pool)
-
-
 pool = Pool()
-os.register_at_fork(after_in_child=_start_anew)
+os.register_at_fork(after_in_child=pool.reset_after_fork)
 
 
 def allocate_shared(nbytes: int) -> Buffer | None:
-    """None if the system refuses. The array is then built in private memory, and sending it finds another way."""
+    """Return a buffer in shared memory, or None if the system refuses. The caller then uses private memory."""
     with pool.lock, contextlib.suppress(OSError):
         return pool.allocate(nbytes)[1]
     return None

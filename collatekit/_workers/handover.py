@@ -7,17 +7,17 @@ from collections.abc import Callable
 from typing import Any
 
 from .._backends import memory
-from .._backends.compiler import is_compiling, run_uncompiled
+from .._backends.torch_compile import is_compiling, run_uncompiled
 
 
 def worker_info() -> Any:
-    """torch's description of this worker, or None. torch is not imported for it."""
+    """Return torch's description of this worker, or None outside one. It does not import torch."""
     ask = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
     return ask and ask()
 
 
 def hand_over(collate: Callable[[Any], Any], samples: Any) -> Any:
-    """`collate(samples)`. In a worker, it is built and wrapped so that it reaches the main process cheaply."""
+    """Return `collate(samples)`. In a worker, build and wrap the batch so that it reaches the main process cheaply."""
     modules = sys.modules
     if "torch._dynamo" in modules and is_compiling():
         return run_uncompiled(hand_over, collate, samples)

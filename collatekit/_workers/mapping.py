@@ -22,7 +22,7 @@ def _failure() -> OSError:
 
 
 def anonymous_file() -> int:
-    """The kernel frees it with its last descriptor or mapping, however their processes end."""
+    """Return the descriptor of a file in memory, which the kernel frees with its last descriptor or mapping."""
     if not hasattr(_libc, "memfd_create"):
         raise OSError(errno.ENOSYS, "the C library has no memfd_create")
     descriptor = _libc.memfd_create(b"collatekit", _MFD_CLOEXEC)
@@ -32,7 +32,7 @@ def anonymous_file() -> int:
 
 
 def reserve(size: int) -> mmap.mmap:
-    """Addresses for `map_file`. Python unmaps them, and whatever lies there, once nothing views them."""
+    """Reserve addresses for `map_file`. Python unmaps them, and whatever lies there, once nothing views them."""
     return mmap.mmap(-1, size, mmap.MAP_PRIVATE)
 
 

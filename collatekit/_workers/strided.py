@@ -1,4 +1,4 @@
-"""An array or a tensor as its bytes, and what makes it again from them with its strides."""
+"""Taking an array or a tensor apart into bytes and a layout, and putting it together again with its strides."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Form(NamedTuple):
 
 
 def is_sendable(value: Any) -> bool:
-    """Whether its bytes and its form are all there is to it."""
+    """Return whether this is an array or a tensor that its bytes and its `Form` describe completely."""
     if type(value) is np.ndarray:
         return value.dtype.kind in "biufc" and value.dtype.metadata is None and value.size > 0
     if type(value) is not torch.Tensor or value.requires_grad or value.is_nested or value.is_quantized:
@@ -30,7 +30,7 @@ def is_sendable(value: Any) -> bool:
 
 
 def take_apart(array: Any) -> tuple[Form, Buffer]:
-    """The bytes are a view of the array's own wherever those have few gaps."""
+    """Return an array's `Form` and its bytes, which view its own memory unless that has many gaps."""
     if type(array) is np.ndarray:
         if not array.flags.forc:  # as in a pickle, only the order of the axes stays
             array = array.copy(order="K")
@@ -47,7 +47,7 @@ def take_apart(array: Any) -> tuple[Form, Buffer]:
 
 
 def _span(tensor: Any) -> int:
-    """The elements from a tensor's first to its last."""
+    """Return the number of elements in memory from a tensor's first to its last."""
     return 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
 
 

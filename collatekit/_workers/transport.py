@@ -38,29 +38,26 @@ class _Packer(ForkingPickler):
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
-        self.arrays: list[Any] = []
-        self._places: dict[int, int] = {}
+        self.arrays: dict[int, Any] = {}  # by id
 
     def persistent_id(self, value: Any) -> int | None:
         if type(value) not in (torch.Tensor, np.ndarray) or not is_sendable(value):
             return None
-        if id(value) not in self._places:
-            self._places[id(value)] = len(self.arrays)
-            self.arrays.append(value)
-        return self._places[id(value)]
+        self.arrays[id(value)] = value
+        return id(value)
 
 
 class _Unpacker(pickle.Unpickler):
-    def __init__(self, skeleton: bytes, arrays: list[Any]) -> None:
+    def __init__(self, skeleton: bytes, arrays: dict[int, Any]) -> None:
         super().__init__(io.BytesIO(skeleton))
         self.arrays = arrays
 
-    def persistent_load(self, place: int) -> Any:
-        return self.arrays[place]
+    def persistent_load(self, key: int) -> Any:
+        return self.arrays[key]
 
 
 class _Shipment(NamedTuple):
-    """Arrays in one block: each one's place among the batch's, its offset and its size."""
+    """Arrays in one block: each one's key, offset and size."""
 
     handle: Any
     entries: list[tuple[int, int, int]]
@@ -68,17 +65,18 @@ class _Shipment(NamedTuple):
 
 
 def pack(batch: Any) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-    """What to call in the main process to get the batch."""
+    """Return a function and its arguments that rebuild the batch in the main process, as `__reduce__` does."""
     skeleton = io.BytesIO()
     packer = _Packer(skeleton)
     packer.dump(batch)
-    parts = list(map(take_apart, packer.arrays))
-    forms, contents = [tuple(form) for form, _ in parts], {at: content for at, (_, content) in enumerate(parts)}
+    parts = {key: take_apart(array) for key, array in packer.arrays.items()}
+    forms = {key: tuple(form) for key, (form, _) in parts.items()}
+    contents = {key: content for key, (_, content) in parts.items()}
     shipments: list[_Shipment] = []
     try:
         _ship(contents, shipments)
     except OSError as error:
-        tensors = [content.size for at, content in contents.items() if isinstance(forms[at][0], torch.dtype)]
+        tensors = [content.size for key, content in contents.items() if isinstance(forms[key][0], torch.dtype)]
         if error.errno not in _NO_ROOM and not shipments:  # this system has no such memory, but torch may find some
             return pickle.loads, (bytes(ForkingPickler.dumps(batch)),)
         if error.errno in _NO_ROOM and max(tensors, default=0) >= memory.LARGE:  # the pipe would take three copies
@@ -88,22 +86,23 @@ def pack(batch: Any) -> tuple[Callable[..., Any], tuple[Any, ...]]:
                 f"shared memory has no room for {max(tensors):,} more bytes ({error}).\n"
                 "Use smaller batches, fewer workers or a lower prefetch_factor, or raise the memory limit."
             ) from error
-    by_value = {at: bytearray(content.data) for at, content in contents.items()}
+    by_value = {key: bytearray(content.data) for key, content in contents.items()}
     return _unpack, (skeleton.getvalue(), forms, by_value, shipments)
 
 
 def _ship(contents: dict[int, Buffer], shipments: list[_Shipment]) -> None:
     """Move arrays from `contents` to `shipments`, until those that are left can go by value."""
-    large = [at for at, content in contents.items() if content.size >= memory.LARGE]
-    for at in sorted(large, key=lambda at: -contents[at].size)[:_MOST_MAPPED]:
-        shipments.append(_in_its_block(at, contents[at]) or _copied({at: contents[at]}, mapped=True))
-        del contents[at]
+    large = [key for key, content in contents.items() if content.size >= memory.LARGE]
+    for key in sorted(large, key=lambda key: -contents[key].size)[:_MOST_MAPPED]:
+        shipments.append(_in_its_block(key, contents[key]) or _copied({key: contents[key]}, mapped=True))
+        del contents[key]
     if sum([content.size for content in contents.values()]) > _BY_VALUE:
         shipments.append(_copied(contents, mapped=False))
         contents.clear()
 
 
-def _in_its_block(at: int, content: Buffer) -> _Shipment | None:
+def _in_its_block(key: int, content: Buffer) -> _Shipment | None:
+    """Ship an array in the block that it was built in. Return None if it lies in none."""
     address = content.ctypes.data
     with pool.lock:
         block = pool.holding(address, content.size)
@@ -111,10 +110,11 @@ def _in_its_block(at: int, content: Buffer) -> _Shipment | None:
             return None
         block.seal()
         with block.lend() as file:
-            return _Shipment(DupFd(file.fileno()), [(at, address - block.address, content.size)], True)
+            return _Shipment(DupFd(file.fileno()), [(key, address - block.address, content.size)], True)
 
 
 def _copied(contents: dict[int, Buffer], mapped: bool) -> _Shipment:
+    """Copy the arrays side by side into one block, and ship that."""
     sizes = [content.size for content in contents.values()]
     with pool.lock:
         block, target = pool.allocate(sum(sizes))
@@ -125,15 +125,15 @@ def _copied(contents: dict[int, Buffer], mapped: bool) -> _Shipment:
         return _Shipment(DupFd(file.fileno()), entries, mapped)
 
 
-def _unpack(skeleton: bytes, forms: list[Any], contents: dict[int, Any], shipments: list[_Shipment]) -> Any:
+def _unpack(skeleton: bytes, forms: dict[int, Any], contents: dict[int, Any], shipments: list[_Shipment]) -> Any:
     for handle, entries, mapped in shipments:
         with io.BufferedReader(io.FileIO(handle.detach())) as file:
-            for at, offset, size in entries:
+            for key, offset, size in entries:
                 if mapped:
                     region = reserve(offset + size)
                     map_file(region, file.fileno(), shared=False)
-                    contents[at] = np.frombuffer(region, np.uint8, size, offset)
+                    contents[key] = np.frombuffer(region, np.uint8, size, offset)
                 else:
-                    contents[at] = np.empty(size, np.uint8)
-                    file.readinto(contents[at])
-    return _Unpacker(skeleton, [put_together(form, contents[at]) for at, form in enumerate(forms)]).load()
+                    contents[key] = np.empty(size, np.uint8)
+                    file.readinto(contents[key])
+    return _Unpacker(skeleton, {key: put_together(form, contents[key]) for key, form in forms.items()}).load()

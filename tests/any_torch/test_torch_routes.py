@@ -5,6 +5,7 @@ import torch
 from torch.autograd import forward_ad
 
 import collatekit as ck
+from tests.calls import until_compiled
 
 CALLS = {
     "stack": lambda a, b: ck.stack([a[:2], b], axis=1),
@@ -22,6 +23,7 @@ CALLS = {
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.no_simulator
 def test_gradients_flow(lib, name):
     inputs = [torch.rand(rows, 2, dtype=torch.float64, device=lib.device, requires_grad=True) for rows in (3, 2)]
     assert CALLS[name](*inputs).device == inputs[0].device
@@ -29,6 +31,7 @@ def test_gradients_flow(lib, name):
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+@pytest.mark.no_simulator
 def test_large_batches_keep_gradients_and_tangents(lib):
     plain, mapped = torch.ones(600, 600, device=lib.device), torch.ones(2, 600, 600, device=lib.device)
     wanted = plain.clone().requires_grad_()
@@ -41,6 +44,7 @@ def test_large_batches_keep_gradients_and_tangents(lib):
         assert torch.vmap(lambda x, call=call: call([plain, x]))(mapped).sum() == 4 * 360_000
 
 
+@pytest.mark.no_simulator
 def test_gradients_through_samples_of_several_dtypes(lib):
     rows = [lib([1] * size, dtype).requires_grad_() for size in (0, 2, 3) for dtype in ("float16", "float64")]
     (ck.pad(rows).values * lib(range(6))[:, None]).sum().backward()
@@ -82,9 +86,10 @@ def test_views_and_subclasses(lib):
             assert batch.is_contiguous() and batch.device == base.device and batch.tolist() == [view.tolist()] * 2
 
 
+@pytest.mark.no_simulator
 def test_columns_and_a_ragged_keep_gradients(lib):
     values, collator = lib([[1.0], [2.0], [3.0]]).requires_grad_(), ck.Collator()
-    for _ in range(3):
+    for _ in until_compiled():
         collator.from_columns({"x": values.detach()})
     (collator.from_columns({"x": values})["x"].sum() + ck.pad(ck.Ragged(values, [0, 0, 2])).values.sum()).backward()
     assert values.grad.tolist() == [[2], [2], [1]]
@@ -93,6 +98,7 @@ def test_columns_and_a_ragged_keep_gradients(lib):
 @pytest.mark.parametrize(
     "rule", [ck.Pad(mask=True), ck.Pad(mask=True, side="center", mode="wrap"), ck.Concat(offsets=True, multiple_of=4)]
 )
+@pytest.mark.no_simulator
 def test_take_join_and_move_keep_gradients(lib, rule):
     collator, rows = ck.Collator({"x": rule}), [lib([1.0] * size).requires_grad_() for size in (1, 3, 2)]
     plain = collator([{"x": row.detach()} for row in rows])

@@ -6,6 +6,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import collatekit as ck
 import collatekit.torch
+from tests.calls import until_compiled
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning"),
@@ -59,7 +60,9 @@ def test_export(lib, name):
     torch.testing.assert_close(exported(*inputs), CALLS[name](*inputs))
 
 
-@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize(
+    "transform", [pytest.param(name, marks=[pytest.mark.no_simulator] * (name == "compile")) for name in TRANSFORMS]
+)
 @pytest.mark.parametrize("name", CALLS)
 def test_a_transformed_call_gives_what_the_plain_one_does(lib, name, transform):
     example, first, second = (
@@ -73,6 +76,7 @@ def test_a_transformed_call_gives_what_the_plain_one_does(lib, name, transform):
 
 
 @pytest.mark.parametrize("name", ["pad", "stack", "concat", "pack", "large pad"])
+@pytest.mark.no_simulator
 def test_vmap_grad_and_jvp(lib, name):
     a, b = lib.each([[1, 2, 3], [5, 6, 7]], [[4], [8]], dtype="float32")
     call = CALLS[name]
@@ -100,7 +104,7 @@ def test_collating_leaves_no_mark_on_a_sample(lib, size):
     a, b, fill, lengths = (
         torch.ones(length, dtype=torch.int64, device=lib.device) for length in (size, size - 1, 1, 2)
     )
-    for _ in range(3):
+    for _ in until_compiled():
         ck.stack([a, a]), ck.concat([a, b]), ck.pad([a, b], fill), ck.Pad(fill), ck.length_mask(lengths, 3)
         ck.CausalLM(0, eos_id=2)([a, b]), CAUSAL([a, b]), ck.Pack(size)([a, b]), ck.pack_time_major([lengths])
         ck.collate([a, b], ck.Pad(dtype="int8"), backend="numpy"), ck.collate([a, [1]], ck.Pad())

@@ -13,7 +13,7 @@ import pytest
 
 import collatekit as ck
 from collatekit import _native
-from tests.calls import outcome
+from tests.calls import outcome, until_compiled
 from tests.examples import python
 
 
@@ -75,7 +75,7 @@ def test_subclasses_keep_their_own_behaviour(tmp_path):
     stored = np.memmap(tmp_path / "tokens", np.uint16, "w+", shape=4)
     stored[:] = [1, 2, 3, 4]
     collator = ck.Collator({"x": ck.Pad()})
-    for _ in range(3):
+    for _ in until_compiled():
         assert collator([{"x": [1, 2]}])["x"].tolist() == [[1, 2]]
         assert collator([{"x": Reversed([1, 2])}])["x"].tolist() == [[2, 1]]
         assert collator([Doubled(x=[1])])["x"].tolist() == [[1, 1]]
@@ -165,15 +165,21 @@ def test_no_reference_leaks_over_a_million_calls(backends, request):
     watched = [row, items, items[0], number, good, good["m"], row.dtype, *batches]
     last = __import__("torch").ones(2) if "torch" in backends else row
     collator(batches[0]), collator(batches[0])
-    compiled, floats = collator._planner._compiled, np.ones((3, 2))
+    (compiled,), floats = collator._planner._recent, np.ones((3, 2))
     mask = core.read([np.array([[1, 0], [1, 1], [0, 1]])], 1 << 20, False, False)
     watched += [floats, last]
+
+    def run_by_the_core(samples):
+        if call := compiled.start(samples, None):
+            for write, number, extent, _ in compiled.steps[0].args[0]:
+                if write(call.inputs[number], 2, call.results[extent], 1 << 20, call.results) < 0:
+                    break
 
     def run(rounds):
         for at in range(rounds):
             for samples in batches:
                 with contextlib.suppress(KeyError):
-                    compiled.collate(samples)
+                    run_by_the_core(samples)
             core.read(watched[-1:], 1 << 20, True, False), core.read([row, items], 99, True, False), core.view(row, row)
             core.rows(floats, [0, 2], [1, 0, 2], True), core.rows(floats, [0, 3], None, False), mask.mask_lengths(True)
             mask.sizes(1), mask.joined_shape(True), mask.join(b"", False, np.empty((3, 2), int), None)
@@ -190,6 +196,7 @@ def test_no_reference_leaks_over_a_million_calls(backends, request):
                     ck.CausalLM(0, shift=True)([row]),
                 )
         gc.collect()
+        gc.collect()  # without the GIL, what one collection frees is handed back by the next
         return sys.getallocatedblocks(), list(map(sys.getrefcount, watched))
 
     blocks, references = run(2000)

@@ -12,11 +12,12 @@ import pytest
 
 import collatekit as ck
 from collatekit import _native
-from collatekit._arrays.packing import Packing
-from collatekit._arrays.padding import Padding
 from collatekit._columns import gathering
 from collatekit._columns.field import Field
-from tests.calls import DTYPES, Call, odd_layout, outcome
+from collatekit._layouts.packed.write import Packing
+from collatekit._layouts.pad.write import Padding
+from collatekit._samples.walk import Walk
+from tests.calls import DTYPES, Call, odd_layout, outcome, until_compiled, warm
 
 
 def both_ways(monkeypatch, call):
@@ -110,10 +111,10 @@ def test_everyday_calls_stay_in_the_core(backends, monkeypatch, wrap, rule):
         for backend in backends:
             collator = ck.Collator((rule, None) if isinstance(wrap(x=1), tuple) else {"x": rule}, backend=backend)
             samples = [wrap(x=form(np.ones((length, 2), np.int64))) for length in (3, 1)]
-            expected = [outcome(collator, samples) for _ in range(2)]
+            expected = warm(collator, samples)
             with monkeypatch.context() as patch:
                 patch.setattr(Field, "__init__", None)
-                assert outcome(collator, samples) == expected[0] and "Error" not in expected[0][0]
+                assert outcome(collator, samples) == expected and "Error" not in expected[0]
 
 
 @pytest.mark.parametrize("flatten", [False, True])
@@ -122,9 +123,10 @@ def test_unedited_documents_stay_in_the_core(backends, monkeypatch, flatten, key
     for form in forms(backends):
         recipe = ck.CausalLM(0, flatten=flatten, max_length=8)
         samples = [dict.fromkeys(keys, form(np.ones(length, np.int64))) for length in (3, 2)]
-        expected = outcome(recipe, samples)
+        expected = warm(recipe, samples)
         with monkeypatch.context() as patch:
-            patch.setattr(Field, "__init__", None)
+            patch.setattr(Walk, "__init__", None)
+            patch.setattr(gathering, "_values", None)
             assert outcome(recipe, samples) == expected and "Error" not in expected[0]
 
 
@@ -198,7 +200,7 @@ def test_drawn_calls_are_cut_and_joined_alike(backends, monkeypatch, request):
         call, rng, batches = Call(seed, backends), random.Random(seed), []
         with contextlib.suppress(Exception):
             collator = call.make(ck)
-            for _ in range(3):
+            for _ in until_compiled():
                 batch = collator(call.batch(None), **call.call_options)
                 batches += [batch, spoiled(rng, batch), spoiled(rng, batch)]
         if batches and hasattr(collator, "unbatch"):
@@ -212,7 +214,7 @@ def test_everyday_batches_are_opened_once(backends, monkeypatch):
         collator = ck.Collator(rules, backend=backend, rows=3)
         batch = collator([{"x": row, "y": row, "in": (row, 1), "name": "a"} for row in ([1, 2], [3])])
         batch["out"] = batch["x"] + 1
-        expected = outcome(collator.unbatch, batch, like={"out": "x"})
+        expected = warm(collator.unbatch, batch, like={"out": "x"})
         with monkeypatch.context() as patch:
             patch.setattr(ck.Collator, "_open", None)
             assert outcome(collator.unbatch, batch, like={"out": "x"}) == expected and expected[0] == "list"

@@ -1,4 +1,4 @@
-"""What needs a real GPU."""
+"""What only CUDA tensors have."""
 
 import shutil
 import subprocess
@@ -30,6 +30,7 @@ def test_a_kernel_that_was_asked_for_is_there():
     assert not kernel.ENABLED or torch_kernel.launcher(torch.device("cuda", 0)), "install cuda-core"
 
 
+@pytest.mark.no_simulator
 def test_it_follows_a_producer_on_the_current_stream_and_does_not_wait():
     collator = ck.Collator({"x": ck.Pad(-1, mask=True, lengths=True), "host": ck.Pad()}, device="cuda")
 
@@ -49,6 +50,7 @@ def test_it_follows_a_producer_on_the_current_stream_and_does_not_wait():
     assert batch["x"].tolist() == [[3] * 5, [3, 3, -1, -1, -1]]
 
 
+@pytest.mark.no_simulator
 def test_staging_is_not_reused_before_its_transfer():
     collator = ck.Collator(ck.Pad(), backend="torch", device="cuda")
     torch.cuda._sleep(1_000_000_000)
@@ -56,14 +58,31 @@ def test_staging_is_not_reused_before_its_transfer():
     assert all((batch[0] == value).all() for value, batch in enumerate(batches))
 
 
-def test_a_pinned_batch_may_be_rewritten_once_it_is_split():
+def test_a_pinned_batch_may_be_rewritten_once_it_is_split(request):
     batch = torch.ones(2, 100_000).pin_memory()
-    torch.cuda._sleep(1_000_000_000)
+    if not request.config.getoption("simulated"):  # the simulated device is always behind
+        torch.cuda._sleep(1_000_000_000)
     (part,) = ck.split(batch, 1, devices=["cuda"])
     batch.zero_()
     assert part.is_cuda and part.all()
 
 
+@pytest.mark.simulated
+def test_a_pinned_batch_moves_by_one_transfer_and_no_copy(gpu):
+    batch = {"x": torch.ones(4, 100).pin_memory()}
+    with gpu.count() as log:
+        ck.move(batch, device=gpu.device)
+    assert (log.number("upload", "pinned"), log.number("allocation", "pinned")) == (1, 0)
+
+
+def test_functionalize():
+    def collate(row):
+        return ck.CausalLM(0, eos_id=2)([row, row[:1]])["input_ids"]
+
+    assert torch.func.functionalize(collate)(torch.tensor([5, 2], device="cuda")).tolist() == [[5, 2], [5, 2]]
+
+
+@pytest.mark.no_simulator
 def test_gradients_flow_back_to_the_host():
     row = torch.ones(3, requires_grad=True)
     ck.collate([row, row[:1]], ck.Pad(), device="cuda").sum().backward()
@@ -75,6 +94,7 @@ def test_a_device_that_is_not_there():
         ck.collate([1], backend="torch", device="cuda:99")
 
 
+@pytest.mark.no_simulator
 def test_launches_do_not_grow_with_the_batch():
     def launches(count):
         rows = [torch.ones(1 + at % 9, device="cuda") for at in range(count)]
@@ -93,6 +113,7 @@ def test_two_devices_in_one_field():
         ck.pad([torch.ones(1, device="cuda"), torch.ones(1)])
 
 
+@pytest.mark.no_simulator
 def test_loader_workers():
     torch.ones(1, device="cuda")
     options = {"batch_size": 2, "num_workers": 1, "multiprocessing_context": "fork"}
@@ -106,6 +127,7 @@ def test_loader_workers():
 
 if kernel.ENABLED and shutil.which("compute-sanitizer"):
 
+    @pytest.mark.no_simulator
     def test_compute_sanitizer_finds_nothing(monkeypatch):
         monkeypatch.setenv("PYTORCH_NO_CUDA_MEMORY_CACHING", "1")
         script = "import random, tests.layouts as l; [l.check_drawn_views(random.Random(n), 'cuda') for n in range(99)]"

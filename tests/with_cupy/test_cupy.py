@@ -1,6 +1,7 @@
-"""What only CuPy has. It needs a GPU."""
+"""What only CuPy has."""
 
 import cupy
+import cupyx
 import ml_dtypes
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import collatekit as ck
+from tests.examples import python
 
 DTYPES = [bool, np.uint8, np.float16, ml_dtypes.bfloat16, np.float32, np.int64, np.complex128]
 SPIN = 'extern "C" __global__ void spin() { for (long long t = clock64(); clock64() - t < 2000000000LL;); }'
@@ -70,3 +72,55 @@ def test_strided_parts_go_to_every_gpu_after_their_producer():
     devices = [f"cuda:{at % count}" for at in range(count + 1)]
     for at, part in enumerate(collator.split(batch, devices=devices, trim=True)):
         assert part.values.device.id == at % count and part.values.get().tolist() == [[7] * (1 + at)]
+
+
+def test_a_move_to_another_gpu_follows_the_producer():
+    """Nothing here reads the source, which would wait for its producer."""
+    last = cupy.cuda.Device(cupy.cuda.runtime.getDeviceCount() - 1)
+    source = cupy.zeros(4)
+    cupy.RawKernel(SPIN, "spin")((1,), (1,), ())
+    source[...] = 7
+    moved = ck.move(source[::2], device=last)
+    with last:
+        assert moved.get().tolist() == [7, 7]
+
+
+def test_an_array_may_be_rewritten_once_it_is_on_its_way_to_another_gpu():
+    last = cupy.cuda.Device(cupy.cuda.runtime.getDeviceCount() - 1)
+    source = cupy.full(4, 7)
+    with last:
+        cupy.RawKernel(SPIN, "spin")((1,), (1,), ())
+    moved = ck.move(source, device=last)
+    moved = moved.copy() if last.id == 0 else moved  # with one GPU nothing moves
+    source[...] = 9
+    assert source.get().tolist() == [9] * 4
+    with last:
+        assert moved.get().tolist() == [7] * 4
+
+
+def test_a_pinned_array_may_be_rewritten_once_it_is_moved():
+    pinned = cupyx.zeros_pinned(2)
+    moved = ck.move(pinned, backend="cupy")
+    pinned[:] = 9
+    assert moved.tolist() == [0, 0]
+
+
+def test_a_forked_child_of_a_program_that_has_not_collated_yet_is_told_to_spawn():
+    program = """if True:
+        import os, cupy, collatekit as ck
+        cupy.zeros(1).get()
+        if not os.fork():
+            try:
+                ck.collate([1], backend="cupy")
+            except ck.CollateError as error:
+                print(error, flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert "multiprocessing_context='spawn'" in python("-c", program)
+
+
+def test_float64_rounds_to_a_neighbouring_bfloat16():
+    """The manual allows a device to round through float32."""
+    batch = ck.collate([cupy.array(1 + 2**-8 + 2**-40)], ck.Stack(dtype="bfloat16"))
+    assert batch.get().item() in (1, 1 + 2**-7)

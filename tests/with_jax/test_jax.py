@@ -1,13 +1,15 @@
 """What only JAX has: several devices, shardings, and forks."""
 
+import copy
 import multiprocessing
+import pickle
 import random
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import collatekit as ck
 from collatekit._backends.jax import _alias
@@ -77,7 +79,7 @@ def test_the_kind_of_memory_is_kept():
     kinds = {memory.kind for memory in devices[1].addressable_memories()}
     kind = min(kinds - {devices[1].default_memory().kind} or kinds)  # older CPU backends have only one
     named = NamedSharding(Mesh(devices, "data"), PartitionSpec("data"), memory_kind=kind)
-    for sharding in named, SingleDeviceSharding(devices[1], memory_kind=kind):
+    for sharding in named, jax.device_put(0, devices[1]).sharding.with_memory_kind(kind):
         collator = ck.Collator({"x": ck.Pad(lengths=True)}, device=sharding)
         batch = collator([{"x": [1, 2]}, {"x": [3]}] * 2)
         rows = [sample["x"] for sample in collator.unbatch(batch)]
@@ -137,3 +139,25 @@ os.wait()
 def test_random_keys_are_refused_by_name():
     with pytest.raises(ck.CollateError, match="key_data"):
         ck.collate([jax.random.key(0)])
+
+
+def by_rows():
+    return NamedSharding(Mesh(np.array(jax.devices()), ("data",)), PartitionSpec("data"))
+
+
+@pytest.mark.parametrize("options", [{}, {"backend": "jax"}, {"float_dtype": "float16"}])
+def test_a_moved_batch_keeps_its_sharding(options):
+    batch = ck.collate([{"x": [0.5, 1.5], "n": 1}] * 4, device=by_rows())
+    for array in ck.move(batch, **options).values():
+        assert array.sharding.is_equivalent_to(by_rows(), array.ndim)
+
+
+@pytest.mark.parametrize("place", [by_rows, lambda: jax.devices()[1]])
+def test_a_collator_with_a_device_is_copied_and_not_pickled(place):
+    collator = ck.CausalLM(0, device=place())
+    assert copy.copy(collator) == copy.deepcopy(collator) == collator
+    with pytest.raises(ck.CollateError, match=r"ck\.move\(batch, device="):
+        pickle.dumps(collator)
+    moved = ck.move(pickle.loads(pickle.dumps(ck.CausalLM(0)))([[1, 2]] * 4), device=place())
+    for key, array in collator([[1, 2]] * 4).items():
+        assert (moved[key].sharding, moved[key].tolist()) == (array.sharding, array.tolist())

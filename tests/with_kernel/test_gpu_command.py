@@ -8,7 +8,7 @@ from tests.examples import ROOT, python
 
 
 def test_it_prints_one_table(tmp_path):
-    chosen = ["--with", "kernel", "-k", "test_the_table", "--bench", "kernel", "--logs", tmp_path]
+    chosen = ["--with", "kernel", "-k", "test_the_table", "--bench", "tests.with_kernel.suite", "--logs", tmp_path]
     output = python("-m", "tests.gpu", *chosen, cwd=ROOT)
     assert re.search(r"tests: kernel +\| 1 passed.*\| 1 passed", output)
     assert len(re.findall(r"pad, 8 +\| .*target 30.*\| .*target 30", output)) == 1

@@ -88,7 +88,7 @@ def test_a_collator_plans_once_and_launches_once_a_field(launches, monkeypatch, 
         samples[1] |= {"ids": None, "labels": None}
         expected = ck.Collator(rules, rows=4)(samples)
         if turn == 2:
-            monkeypatch.setattr(collator._planner, "start_walk", None)
+            monkeypatch.setattr(collator._planner, "_start_by_walk", None)
         launches.clear()
         batch = collator(ck.move(samples, backend="torch"))
         assert (turn < 2 or len(launches) == 3) and list(batch) == list(expected)

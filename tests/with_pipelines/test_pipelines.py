@@ -123,6 +123,19 @@ def test_tree_functions_see_into_a_workers_batch():
     assert [batch["x"].tolist() for batch in found] == [[2], [3]]
 
 
+@pytest.mark.parametrize("sample", [{"y": 1, "x": {"a": 2}}, (1, {"a": 2})])
+def test_a_workers_batch_has_the_paths_of_a_plain_one(sample):
+    def paths(samples):
+        batch = ck.collate(samples, backend="torch")
+        of_jax = jax.tree_util.tree_map_with_path(lambda path, _: jax.tree_util.keystr(path), batch)
+        of_torch = torch.utils._pytree.tree_map_with_path(lambda path, _: torch.utils._pytree.keystr(path), batch)
+        plain = dict(batch) if isinstance(batch, dict) else tuple(batch)
+        return repr([of_jax, of_torch, jax.tree.map(lambda one, two: one + two, plain, ck.move(plain))])
+
+    (found,) = torch.utils.data.DataLoader([sample], collate_fn=paths, num_workers=1)
+    assert found == paths([sample])
+
+
 def test_suggest_pads_ragged_pil_images():
     samples = [{"image": Image.new("RGB", size)} for size in ((4, 3), (2, 5))]
     assert eval(ck.suggest(samples))(samples)["image"].shape == (2, 5, 4, 3)

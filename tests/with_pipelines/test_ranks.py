@@ -89,3 +89,29 @@ print(json.dumps(seen + [[batch.tolist() for batch in second]]))
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_stateful_loader_that_was_saved_at_an_epochs_end_goes_on_with_the_next(workers):
     assert json.loads(python("-c", AT_THE_END, workers)) == epochs()
+
+
+LIGHTNING_RESUME = f"""
+import json, lightning, torch, collatekit as ck
+seen = [[], []]
+class Module(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(()))
+    def train_dataloader(self):
+        return torch.utils.data.DataLoader(range(81), batch_sampler=ck.TokenBatchSampler({LENGTHS}, 64))
+    def training_step(self, batch):
+        seen[self.current_epoch].append(batch.tolist())
+        return self.weight * 2
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+first = lightning.Trainer(max_epochs=1, accelerator="cpu", barebones=True)
+first.fit(Module())
+first.save_checkpoint("saved.ckpt")
+lightning.Trainer(max_epochs=2, accelerator="cpu", barebones=True).fit(Module(), ckpt_path="saved.ckpt")
+print(json.dumps(seen))
+"""
+
+
+def test_lightning_resumes_at_an_epochs_end_with_the_next_epoch(tmp_path):
+    assert json.loads(python("-c", LIGHTNING_RESUME, cwd=tmp_path).splitlines()[-1]) == epochs()

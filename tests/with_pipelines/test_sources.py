@@ -124,3 +124,43 @@ for samples in streamed, rows["input_ids"]:
 
 def test_workers_that_repeat_a_stream_or_shard_it_twice_warn():
     assert python("-c", MISTAKES).split() == ["16", "lost", "8", "lost", "twice", "8"]
+
+
+@pytest.mark.parametrize("make", STREAMS)
+@pytest.mark.parametrize("steps", [2, 40])
+def test_a_datasets_stream_in_another_epoch_warns(make, steps):
+    def stream(epoch):
+        rows = {"input_ids": [[number] * 4 for number in range(1, 900)]}
+        source = datasets.Dataset.from_dict(rows).to_iterable_dataset(num_shards=3)
+        source.set_epoch(epoch)
+        return make(source, source_state=True)
+
+    first, same = stream(1), stream(1)
+    list(itertools.islice(first, steps))
+    with pytest.warns(ck.CollateWarning, match=r"set_epoch\(1\)"):
+        stream(0).load_state_dict(first.state_dict())
+    same.load_state_dict(first.state_dict())
+    assert ids(same) == ids(first)
+
+
+DRAWS = """
+import itertools, torch, collatekit as ck
+from torchdata.stateful_dataloader import StatefulDataLoader
+class Batches(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        info = torch.utils.data.get_worker_info()
+        recipe = ck.MaskedLM(0, 1, 99, special_ids=[], probability=0.9, seed=1, backend="torch")
+        return ck.batch_by_budget([[5] * 9] * 60, len, 30, collate=recipe, rank=info.id, world_size=info.num_workers)
+def loader():
+    return StatefulDataLoader(Batches(), batch_size=None, num_workers=2, generator=torch.Generator().manual_seed(7))
+def ids(batches):
+    return [batch["input_ids"].tolist() for batch in batches]
+first, second = loader(), loader()
+seen = ids(itertools.islice(first, 7))
+second.load_state_dict(first.state_dict())
+print(seen + ids(second) == ids(loader()))
+"""
+
+
+def test_workers_resume_their_draws_if_the_loader_has_the_same_seed():
+    assert python("-c", DRAWS) == "True\n"

@@ -160,6 +160,8 @@ NANOSECONDS = pl.Series([1000, 1001]).cast(pl.Datetime("ns"))
         (pa.table({"x": HOLED}), r"sample 1, field \['x'\]: its tensor holds a null"),
         (pl.from_arrow(pa.table({"x": HOLED})), r"sample 1, field \['x'\]: its tensor holds a null"),
         (pl.DataFrame({"t": NANOSECONDS}), r"sample 1, field \['t'\]: it has nanoseconds"),
+        (pa.table({"t": pa.array([1000, 1001], pa.time64("ns"))}), r"sample 1, field \['t'\]: it has nanoseconds"),
+        (pa.table({"t": pa.array([[], [1]], pa.list_(pa.time64("ns")))}), r"sample 1.*it has nanoseconds"),
     ],
 )
 def test_bad_tables(table, message):

@@ -6,7 +6,7 @@ import torch
 from torch.nn.utils.rnn import PackedSequence, pack_sequence
 
 import collatekit as ck
-from collatekit._backends import backend_named
+from collatekit._backends import Backend, backend_named
 from collatekit._backends.torch import TORCH
 
 
@@ -69,6 +69,7 @@ def test_an_lstm_takes_time_major_packing():
 def test_range_checks_read_a_summary_from_an_accelerator(monkeypatch):
     read, to_host = [], TORCH.to_host
     monkeypatch.setattr(TORCH, "accelerator", True)
+    monkeypatch.setattr(Backend, "tuned", False)  # the core would see that they lie on the host
     monkeypatch.setattr(TORCH, "to_host", lambda array: read.append(array.numel()) or to_host(array))
     rules = {"nodes": ck.Concat(dtype="int16"), "edges": ck.Concat(index_into="nodes")}
     batch = ck.collate([{"nodes": torch.arange(100), "edges": torch.arange(50)}] * 2, rules)

@@ -1,12 +1,14 @@
-"""PyG's graphs, against `Batch.from_data_list`."""
+"""PyG's and jraph's graphs, against their own batching."""
 
+import jraph
+import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader
 from torch_geometric.data import Batch, Data, HeteroData
 
 import collatekit as ck
-from tests.calls import snapshot
+from tests.calls import snapshot, until_compiled
 
 SIZES = [(3, 4, 5), (1, 2, 0), (4, 1, 2)]
 
@@ -67,7 +69,7 @@ def test_the_suggested_collator_equals_pygs(make):
     code = ck.suggest(graphs)
     assert ("Custom" in code) == (make is featureless)
     collator = eval(code)
-    for _ in range(3):
+    for _ in until_compiled():
         batch = collator(graphs)
         assert_holds(batch, Batch.from_data_list(graphs))
     assert_holds(collator.take(batch, [2, 0, 2]), Batch.from_data_list([graphs[2], graphs[0], graphs[2]]))
@@ -95,3 +97,21 @@ def test_graphs_in_a_loader():
     graphs = [molecule(*sizes) for sizes in SIZES]
     (batch,) = DataLoader(graphs, batch_size=3, collate_fn=eval(ck.suggest(graphs)), num_workers=1, timeout=60)
     assert_holds(batch, Batch.from_data_list(graphs))
+
+
+def test_a_field_that_is_only_named_like_indices_is_joined_as_it_is():
+    graphs = [Data(x=torch.rand(count, 2), residue_index=torch.arange(10, 10 + count)) for count in (3, 2)]
+    assert eval(ck.suggest(graphs))(graphs).residue_index.tolist() == [10, 11, 12, 10, 11]
+
+
+@pytest.mark.parametrize(
+    "nodes", [np.ones, lambda count: {"a": np.ones(count), "b": np.ones((count, 2))}, lambda _: None]
+)
+def test_the_suggested_collator_equals_jraphs(nodes):
+    graphs = [
+        jraph.GraphsTuple(
+            nodes(count), None, np.arange(count), np.arange(count)[::-1], np.ones((1, 3)), *[np.array([count])] * 2
+        )
+        for count in (3, 1, 2)
+    ]
+    assert snapshot(eval(ck.suggest(graphs))(graphs)) == snapshot(jraph.batch_np(graphs))

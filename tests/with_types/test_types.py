@@ -16,6 +16,7 @@ from tensordict import TensorDict, tensorclass
 from torch.utils import _pytree
 
 import collatekit as ck
+from tests.calls import until_compiled
 
 
 def attrs_class():
@@ -65,7 +66,7 @@ def test_classes_open_by_a_dict_or_when_registered(lib, make, registered):
     if registered:
         ck.register(cls)
     collator = ck.Collator(default=ck.Pad(mask=True)) if registered else eval(ck.suggest(samples))
-    for _ in range(3):
+    for _ in until_compiled():
         batch = collator(samples)
         assert type(batch) is cls and (lib.plain(batch.x.values), lib.plain(batch.y)) == ([[1, 1], [1, 0]], [2, 1])
     back = collator.unbatch(collator.join([collator.take(batch, [1], trim=True), batch]))
@@ -125,7 +126,7 @@ def jax_dataclass():
 def test_static_fields_through_two_jitted_calls(make):
     cls, collator, traces = make(), ck.Collator(backend="jax"), []
     samples = [cls(np.full(3, at, "float32"), 2) for at in range(2)]
-    for _ in range(3):
+    for _ in until_compiled():
         with pytest.warns(UserWarning, match=r"register\(Sample\)") as caught:
             assert collator(samples).size.shape == (2,)
         assert caught[0].filename == __file__

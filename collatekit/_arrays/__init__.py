@@ -1,1 +1,0 @@
-"""Writing a column as an array: stacked, padded, joined or packed."""

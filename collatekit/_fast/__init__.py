@@ -1,0 +1,1 @@
+"""Compiled plans and views, which skip the walk. Deleting this folder would change no result."""

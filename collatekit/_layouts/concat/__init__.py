@@ -1,0 +1,1 @@
+"""Joining: samples one after another along an axis."""

@@ -1,0 +1,1 @@
+"""Flattening: all documents in a single row."""

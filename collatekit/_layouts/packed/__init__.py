@@ -1,0 +1,1 @@
+"""Packing: several samples in each row of one length."""

@@ -1,0 +1,1 @@
+"""Padding: samples of different lengths in the rows of one block."""

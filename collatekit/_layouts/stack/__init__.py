@@ -1,0 +1,1 @@
+"""Stacking: samples of one shape along a new axis."""

@@ -1,0 +1,1 @@
+"""Images and audio that a model inserts at placeholder tokens."""
