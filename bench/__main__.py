@@ -11,7 +11,10 @@ from pathlib import Path
 
 from .harness import count_cases, run_case
 
-SUITES = "everyday by_hand operations cpu kernel text packing streams tables loader scaling training"
+SUITES = (
+    "everyday by_hand rivals cliffs own_code pad_layouts row_layouts ports operations "
+    "cpu text packing streams tables loader scaling training"
+)
 
 
 def apart(function, *arguments):

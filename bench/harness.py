@@ -6,6 +6,7 @@ import statistics
 import time
 import tracemalloc
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +19,7 @@ MOST_PEAK = 1.1  # memory, over the batch's size
 
 def host(array: Any) -> np.ndarray:
     if hasattr(array, "cpu"):
-        return array.cpu().numpy()
+        return array.detach().cpu().numpy()
     return array.get() if hasattr(array, "get") else np.asarray(array)
 
 
@@ -66,6 +67,39 @@ class Case:
     least_rounds: int = 7
     fresh: bool = False  # use each input once, since a peer compiles for what it has seen
     peak: bool = False
+
+
+@dataclass
+class Cliff:
+    """A call beside its plain neighbour. The figure is its time over the neighbour's, and the target is a ceiling.
+
+    Each input is a pair: the argument of `plain`, and that of `changed`. `check` gets their results in that order.
+    """
+
+    name: str
+    target: float
+    inputs: Callable[[], Sequence[tuple[Any, Any]]]
+    plain: Callable[[Any], Any]
+    changed: Callable[[Any], Any]
+    check: Callable[[Any, Any], None] = lambda plain, changed: same(changed, plain)
+    setting: Callable[[], AbstractContextManager[Any]] = nullcontext  # in force around `changed`, and not timed
+    seconds: float = 1.5
+
+    def __call__(self) -> "Result":
+        pairs = self.inputs()
+        with self.setting():
+            first = self.changed(pairs[0][1])
+        self.check(self.plain(pairs[0][0]), first)
+        plain, changed = [], []
+        gc.collect()
+        end = time.perf_counter() + self.seconds
+        while not plain or time.perf_counter() < end:
+            plain += [seconds(self.plain, argument) for argument, _ in pairs]
+            with self.setting():
+                changed += [seconds(self.changed, argument) for _, argument in pairs]
+        details = {"plain_us": statistics.median(plain) * 1e6, "changed_us": statistics.median(changed) * 1e6}
+        ratio = details["changed_us"] / details["plain_us"]
+        return Result(self.name, ratio, self.target, ratio <= self.target, details)
 
 
 @dataclass
@@ -124,7 +158,8 @@ def count_cases(suite: str, only: str) -> list[int]:
 
 
 def cases_of(suite: str) -> list[Case | Callable[[], Result]]:
-    return list(importlib.import_module(f"bench.{suite}").cases())
+    """The cases of a module in bench/, or of any module given by its dotted name."""
+    return list(importlib.import_module(suite if "." in suite else f"bench.{suite}").cases())
 
 
 def run_case(suite: str, at: int) -> Result:
