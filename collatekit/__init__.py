@@ -23,7 +23,6 @@ from ._layouts.plain import Drop, Keep
 from ._layouts.stack.rule import Stack, stack
 from ._layouts.time_major import TimeMajor, pack_time_major, unpack_time_major
 from ._planning.bins import plan_packs
-from ._planning.budget_stream import batch_by_budget
 from ._planning.sampler import TokenBatchSampler
 from ._planning.splits import plan_splits
 from ._recipes.causal import CausalLM
@@ -33,6 +32,7 @@ from ._recipes.mixing import CutMix, MixUp
 from ._recipes.pack import Pack
 from ._recipes.preference import Preference
 from ._recipes.seq2seq import Seq2Seq
+from ._streams.budget_stream import batch_by_budget
 from ._tree.register import register
 
 __version__ = "0.2.0"

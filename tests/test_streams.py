@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import math
+import re
 import sys
 import warnings
 from collections import Counter, deque
@@ -175,7 +176,7 @@ def test_an_interrupt_at_any_line_loses_at_most_the_batch_on_its_way(kind, goes_
         seen = [rows_of(next(stream))]
 
         def trace(frame, event, _, stop=stop, lines=lines):
-            if "_planning" not in frame.f_code.co_filename:
+            if not re.search(r"\b(_planning|_streams)\b", frame.f_code.co_filename):
                 return None
             if event == "line" and next(lines) == stop:
                 raise KeyboardInterrupt

@@ -137,8 +137,9 @@ LAYERS = [
     "_samples",
     "_batches",
     "_fast",
-    "_collator",
     "_planning",
+    "_collator",
+    "_streams",
     "_recipes",
     "_inspect",
 ]

@@ -1,1 +1,1 @@
-"""Which samples go together, from their lengths alone: bins, the sampler, streams and their states."""
+"""Which samples go together, from their sizes alone: bins, budgets, the sampler and saved states."""

@@ -26,8 +26,8 @@ from .._layouts.packed.write import SEQ_IDX
 from .._layouts.pad.rule import Pad
 from .._layouts.pad.write import require_truncate
 from .._layouts.width import Width
-from .._planning.pack_stream import PackStream
 from .._planning.pieces import Overflow, PackStrategy, Plan, check_choices, checked_packer
+from .._streams.pack_stream import PackStream
 from .advice import ONLY_CARRIED, is_per_token
 from .boundaries import (
     check_stored_rows,

@@ -23,7 +23,7 @@ from .._columns.field import Field
 from .._columns.gathering import read_arrays, refuse_unfaithful
 from .._layouts.batch_array import BatchArray, host_integers
 from .._planning.pieces import Packer, Plan
-from .._planning.source import SampleEdit
+from .._streams.source import SampleEdit
 from .media.write import is_media
 
 _LONG = 4  # rows; a shorter sample costs less to edit again than to slice

@@ -16,8 +16,8 @@ from .._columns.sources import as_samples
 from .._layouts.packed.rule import PackedRule, check_token_options, padded_options
 from .._layouts.pad.rule import Pad
 from .._layouts.settings import as_rules, freeze_rules
-from .._planning.pack_stream import PackStream
 from .._planning.pieces import Overflow, Packer, PackStrategy, Plan, checked_packer
+from .._streams.pack_stream import PackStream
 from .feeds import PackFeed
 from .fields import OwnKeys, RecipeCall, RecipePlanner, RecipeStep, steps_that_apply
 from .media.rule import media_keys, media_tokens

@@ -10,10 +10,10 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from .._base.offsets import round_up
+from .._planning import state as states
+from .._planning.bins import Groups, group
+from .._planning.pieces import Packer, Pieces, Plan
 from .._workers.handover import hand_over
-from . import state as states
-from .bins import Groups, group
-from .pieces import Packer, Pieces, Plan
 from .source import SampleEdit
 from .stream import NOTHING, Numbered, Stream
 

@@ -16,7 +16,7 @@ from zlib import crc32
 from .._base.errors import CollateError, name_sample, problem_of
 from .._base.options import flag, integer, optional_integer, rank_among
 from .._base.warn import warn
-from . import state as states
+from .._planning import state as states
 from .source import START, Mark, SampleEdit, Source
 
 NOTHING = object()  # a step in which this rank has no batch

@@ -15,9 +15,9 @@ from .._base.options import flag, integer, optional_integer
 from .._base.warn import warn
 from .._collator.draws import calls_of, count_from
 from .._collator.inside import seeded_recipes_in
-from . import state as states
-from .budget import Entry, PaddedPool, Pool, as_size
-from .schedule import spans_of, split_evenly
+from .._planning import state as states
+from .._planning.schedule import spans_of, split_evenly
+from .pools import Entry, PaddedPool, Pool, as_size
 from .stream import NOTHING, Numbered, Stream
 
 _PATIENCE = 2  # with a seed, a sample that has waited for this many buffers of others goes next
