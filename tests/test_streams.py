@@ -30,6 +30,10 @@ def size(sample):
     return len(sample["input_ids"])
 
 
+def parity(sample):
+    return "odd" if sample["input_ids"][0] % 2 else "even"
+
+
 def rows_of(batch):
     return batch["input_ids"].tolist()
 
@@ -44,23 +48,29 @@ class Kind:
         return f"{self.name}{self.options}"
 
     def make(self, samples, **place):
+        options = dict(self.options)
+        is_grouped = options.pop("grouped", False)
         if self.name == "sampler":
-            return iter(ck.TokenBatchSampler(list(map(size, samples)), BUDGET, **place))
+            samples = list(samples)
+            groups = list(map(parity, samples)) if is_grouped else None
+            return iter(ck.TokenBatchSampler(list(map(size, samples)), BUDGET, groups=groups, **options, **place))
         if self.name == "budget":
-            collate = ck.Collator({"input_ids": ck.Pad()})
-            return ck.batch_by_budget(samples, size, BUDGET, collate=collate, **self.options, **place)
+            collate, group = ck.Collator({"input_ids": ck.Pad()}), parity if is_grouped else None
+            return ck.batch_by_budget(samples, size, BUDGET, collate=collate, group=group, **options, **place)
         if self.name == "pack":
             return ck.Pack(BUDGET // 2, rows=2, **self.options).stream(samples, **place)
         return ck.CausalLM(0, pack=BUDGET // 2, rows=2, shift=True, eos_id=9999, **self.options).stream(
             samples, **place
         )
 
-    def tokens(self, batch, samples):
+    def tokens(self, batch, samples, lost_a_sample=False):
         if self.name == "sampler":
             batch = {"input_ids": ck.pad([samples[at]["input_ids"] for at in batch]).values}
         ids = batch["input_ids"]
         assert (np.count_nonzero(ids) if self.options.get("padded") is False else ids.size) <= BUDGET
         assert len(ids) <= self.options.get("max_rows", BUDGET)
+        assert lost_a_sample or (ids == 0).mean() <= self.options.get("max_padding", 1) + 1e-9
+        assert not self.options.get("grouped") or len(set((ids[:, 0] % 2).tolist())) == 1
         return ids[ids != 0].tolist()
 
 
@@ -68,10 +78,20 @@ STREAMS = [
     *[Kind("budget", padded=padded, buffer=buffer) for padded in (True, False) for buffer in (0, 7)],
     Kind("budget", buffer=20, seed=1, max_rows=4),
     Kind("budget", buffer=20, seed=1, padded=False),
+    Kind("budget", buffer=0, max_padding=0.3),
+    Kind("budget", buffer=20, seed=1, max_padding=0.2, grouped=True),
+    Kind("budget", buffer=7, padded=False, grouped=True),
+    Kind("budget", buffer=7, grouped=True),
     *[Kind(name, overflow="split") for name in ("pack", "causal")],
     *[Kind(name, strategy="wrap", align=2) for name in ("pack", "causal")],
 ]
-kinds = pytest.mark.parametrize("kind", [Kind("sampler"), *STREAMS], ids=repr)
+SAMPLERS = [
+    Kind("sampler"),
+    Kind("sampler", grouped=True),
+    Kind("sampler", max_padding=0.2),
+    Kind("sampler", max_padding=0.3, grouped=True, shuffle=False),
+]
+kinds = pytest.mark.parametrize("kind", [*SAMPLERS, *STREAMS], ids=repr)
 streams = pytest.mark.parametrize("kind", STREAMS, ids=repr)
 LENGTHS = np.random.default_rng(0).integers(1, 15, 260).tolist()
 
@@ -101,10 +121,10 @@ def resumed(kind, samples, old, **place):
 
 
 def events(kind, stream, samples):
-    """Each batch's tokens, or the sample of an error."""
+    """Each batch's tokens, or the sample of an error. A batch that loses a sample may pass a cap on its padding."""
     while True:
         try:
-            yield kind.tokens(next(stream), samples)
+            yield kind.tokens(next(stream), samples, lost_a_sample=True)
         except ck.CollateError as error:
             yield error.sample
         except StopIteration:

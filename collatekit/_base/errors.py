@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 Path = tuple[Any, ...]
@@ -39,13 +40,17 @@ class CollateError(ValueError):
 
     def _point_at(self, path: Path | None, sample: int | None) -> None:
         """Set the field and the sample, and put them before the message."""
+        self._field = spell_path(path or ())
+        self.path = path and tuple(str(step) if isinstance(step, Attribute) else step for step in path)
+        self._name(sample)
+
+    def _name(self, sample: int | None) -> None:
         self.sample, where = None, []
         if sample is not None:
             self.sample = int(sample)
             where.append(f"sample {self.sample}")
-        if path:
-            where.append(f"field {spell_path(path)}")
-        self.path = path and tuple(str(step) if isinstance(step, Attribute) else step for step in path)
+        if self._field:
+            where.append(f"field {self._field}")
         self.args = (f"{', '.join(where)}: {self._problem}" if where else self._problem,)
 
 
@@ -105,5 +110,15 @@ def spell_rule(path: Path, rule: str) -> str:
 def name_sample(error: CollateError, number: int) -> None:
     """Name the sample in an error from a layer that does not know it."""
     if error.sample is None:
-        named = CollateError(problem_of(error), path=error.path, sample=number)
-        error.sample, error.args = named.sample, named.args
+        error._name(number)  # noqa: SLF001
+
+
+def renumber(error: CollateError, numbers: Sequence[int]) -> None:
+    """Make an error from collating a batch call its samples by these numbers, such as those in their source."""
+    names = {f"sample {at}": f"sample {number}" for at, number in enumerate(numbers)}
+    problem = re.sub(r"\bsample \d+", lambda found: names.get(found[0], found[0]), problem_of(error))
+    error._problem = problem  # noqa: SLF001
+    sample = error.sample
+    if sample is not None and sample < len(numbers):
+        sample = numbers[sample]
+    error._name(sample)  # noqa: SLF001

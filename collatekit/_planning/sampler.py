@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
-
 from .._base.errors import CollateError
+from .._base.offsets import Ints
 from .._base.options import flag, integer, optional_integer, rank_among
 from .._layouts.width import normalize_width
-from .bins import longest_first, read_lengths
+from .bins import read_lengths
+from .budget import padding_cap
+from .by_length import plan_batches
+from .labels import number_labels
 from .schedule import Bookmark, Pass, Schedule, require_enough
-
-_STEPS_PER_DOUBLING = 32  # samples within about 2% of each other's length trade places
 
 
 class TokenBatchSampler:
@@ -34,10 +34,14 @@ class TokenBatchSampler:
         multiple_of: Count the budget at the width that a rule with this option gives.
         buckets: The same, for a rule with buckets.
         max_rows: The most samples in a batch.
+        groups: A label for each sample, such as its language or its aspect ratio. A batch holds one label.
+        max_padding: The greatest share of a batch that may be padding, before its width is rounded.
 
     Examples:
         >>> list(ck.TokenBatchSampler([8, 2, 3, 7, 2], max_tokens=16, shuffle=False))
         [[0, 3], [2, 1, 4]]
+        >>> list(ck.TokenBatchSampler([8, 2, 3, 7, 2], max_tokens=16, shuffle=False, groups=list("aabba")))
+        [[0, 1], [3, 2], [4]]
     """
 
     def __init__(
@@ -52,6 +56,8 @@ class TokenBatchSampler:
         multiple_of: int | None = None,
         buckets: Iterable[int] | None = None,
         max_rows: int | None = None,
+        groups: Any = None,
+        max_padding: float | None = None,
     ) -> None:
         width = normalize_width(None, None, multiple_of, buckets)
         max_tokens, world_size = integer("max_tokens", max_tokens, 1), integer("world_size", world_size, 1)
@@ -62,8 +68,9 @@ class TokenBatchSampler:
         self._lengths = read_lengths(lengths, limit, name)
         if not len(self._lengths):
             raise CollateError("lengths is empty; expected at least one sample.")
-        import hashlib  # here, since it loads OpenSSL
-
+        self._labels = None
+        if groups is not None:
+            self._labels = number_labels(groups, len(self._lengths))
         options: dict[str, Any] = {
             "max_tokens": max_tokens,
             "shuffle": flag("shuffle", shuffle),
@@ -72,21 +79,19 @@ class TokenBatchSampler:
             "multiple_of": width.multiple_of,
             "buckets": width.buckets and list(width.buckets),
             "max_rows": optional_integer("max_rows", max_rows, 1),
-            "lengths": hashlib.sha256(self._lengths.astype("<i8").tobytes()).hexdigest(),
+            "lengths": _digest(self._lengths),
+            "groups": _digest(self._labels),
+            "max_padding": padding_cap(max_padding),
         }
-        order = longest_first(self._lengths)
-        ordered = self._lengths[order]
-        sizes, room, start = [], [], 0
-        while start < len(ordered):
-            room.append(min(max_tokens // width.fit(ordered.item(start)), max_rows or max_tokens))
-            sizes.append(min(room[-1], len(ordered) - start))
-            start += sizes[-1]
-        # Samples may trade places among batches that have room for equally many, which keeps every size.
-        fraction, exponent = np.frexp(ordered)
-        band = exponent * _STEPS_PER_DOUBLING + (fraction * 2 * _STEPS_PER_DOUBLING).astype(np.int64)
-        classes = np.cumsum((np.diff(band, prepend=0) != 0) | (np.diff(np.repeat(room, sizes), prepend=0) != 0))
-        self._batches = require_enough(len(sizes), len(order), world_size)
-        self._schedule = Schedule(options, rank, order, classes, np.array(sizes), Bookmark())
+
+        def room_at(length: int) -> int:
+            return min(max_tokens // width.fit(length), options["max_rows"] or max_tokens)
+
+        batches = plan_batches(self._lengths, self._labels, room_at, options["max_padding"])
+        if not options["shuffle"]:
+            batches = batches.longest_first(self._lengths)
+        self._batches = require_enough(len(batches.sizes), len(self._lengths), world_size)
+        self._schedule = Schedule(options, rank, batches, Bookmark())
 
     def __len__(self) -> int:
         return self._batches // self._schedule.stride
@@ -158,9 +163,18 @@ class TokenBatchSampler:
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"lengths": self._lengths.tolist(), "rank": self._schedule.rank, "state": self.state_dict()}
+        saved = {"lengths": self._lengths.tolist(), "rank": self._schedule.rank, "state": self.state_dict()}
+        if self._labels is not None:
+            saved["groups"] = self._labels.tolist()
+        return saved
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        options = {name: value for name, value in saved["state"]["settings"].items() if name != "lengths"}
-        TokenBatchSampler.__init__(self, saved["lengths"], rank=saved["rank"], **options)
+        options = saved["state"]["settings"] | {"lengths": saved["lengths"], "groups": saved.get("groups")}
+        TokenBatchSampler.__init__(self, rank=saved["rank"], **options)
         self.load_state_dict(saved["state"])
+
+
+def _digest(numbers: Ints | None) -> str | None:
+    import hashlib  # here, since it loads OpenSSL
+
+    return None if numbers is None else hashlib.sha256(numbers.astype("<i8").tobytes()).hexdigest()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from .._base.errors import CollateError
 from .._base.offsets import Ints, offsets_of, round_up
 from .._base.options import integer
 from . import state as states
+from .by_length import Batches
 
 _KIND = "TokenBatchSampler"
 
@@ -31,9 +32,7 @@ class Schedule:
 
     settings: dict[str, Any]
     rank: int | None
-    order: Ints  # the samples, longest first
-    classes: Ints  # samples of one class may trade places
-    sizes: Ints  # of the batches in that order, before any is halved for the ranks
+    batches: Batches  # before any is cut for the ranks
     start: Bookmark  # of the next pass
     asked: int | None = None  # the epoch that `set_epoch` named, until a pass begins
     current: Pass | None = None
@@ -50,14 +49,16 @@ class Schedule:
     def draw(self, at: Bookmark) -> tuple[Ints, Ints]:
         """Return the epoch's indices in order, and the start and stop of each batch that earlier runs left."""
         ranks = [count for count, _ in at.earlier] + [self.ranks]
-        order, spans = self.order, split_evenly(spans_of(self.sizes), ranks[0])
+        order, classes, sizes, bounds = self.batches
+        middle = bounds.middle if bounds else halfway
+        spans = split_evenly(spans_of(sizes), ranks[0], middle)
         if self.settings["shuffle"]:
             # A bit generator's stream is fixed across NumPy versions, so saved states keep their meaning.
             bits = np.random.PCG64([self.settings["seed"], at.epoch])
-            order = order[np.lexsort((bits.random_raw(len(order)), self.classes))]
+            order = order[np.lexsort((bits.random_raw(len(order)), classes))]
             spans = spans[np.argsort(bits.random_raw(len(spans)), kind="stable")]
         for (_, given), count in zip(at.earlier, ranks[1:], strict=True):
-            spans = split_evenly(spans[given:], count)
+            spans = split_evenly(spans[given:], count, middle)
         return order, spans
 
     def save(self, at: Bookmark) -> dict[str, Any]:
@@ -139,15 +140,19 @@ def require_enough(batches: int, samples: int, ranks: int) -> int:
     return needed
 
 
-def split_evenly(spans: Ints, ranks: int) -> Ints:
-    """Halve the largest batches until their number divides among the ranks. They keep their order."""
+def halfway(start: int, stop: int) -> int:
+    return (start + stop) // 2
+
+
+def split_evenly(spans: Ints, ranks: int, middle: Callable[[int, int], int]) -> Ints:
+    """Cut the largest batches at their `middle` until their number divides among the ranks. They keep their order."""
     more = require_enough(len(spans), int(np.diff(spans).sum()), ranks) - len(spans)
     if not more:
         return spans
     heap = sorted((start - stop, at, start) for at, (start, stop) in enumerate(spans.tolist()))
     for _ in range(more):
         size, at, start = heapq.heappop(heap)
-        half = -size // 2
+        half = middle(start, start - size) - start
         heapq.heappush(heap, (-half, at, start))
         heapq.heappush(heap, (size + half, at, start + half))
     return np.array([(start, start - size) for size, _, start in sorted(heap, key=lambda each: each[1:])])

@@ -10,13 +10,15 @@ from .._base.errors import CollateError
 from .._base.options import integer
 
 STATE_FORMAT = 3
-_SINCE_FORMAT_3 = {"draws", "source_epoch"}  # a state without these has format 2, which earlier releases read too
+# A state with none of these entries and settings has format 2, which earlier releases read too.
+_SINCE_FORMAT_3 = {"draws", "source_epoch", "groups", "group", "max_padding"}
 
 
 def save(kind: str, settings: dict[str, Any], **position: Any) -> dict[str, Any]:
-    """Return a state, marked with the oldest format that can hold it."""
+    """Return a state, marked with the oldest format that can hold it. Newer settings that are None are left out."""
+    settings = {name: value for name, value in settings.items() if value is not None or name not in _SINCE_FORMAT_3}
     return {
-        "format": 2 if _SINCE_FORMAT_3.isdisjoint(position) else STATE_FORMAT,
+        "format": 2 if _SINCE_FORMAT_3.isdisjoint([*settings, *position]) else STATE_FORMAT,
         "kind": kind,
         "settings": settings,
         **position,
@@ -36,7 +38,9 @@ def check(state: Any, kind: str, settings: dict[str, Any]) -> None:
     for name, value in settings.items():
         saved = state["settings"].get(name)
         if saved != value:
-            cause = "for other lengths" if name == "lengths" else f"with {name}={saved!r}, but now it is {value!r}"
+            cause = f"with {name}={saved!r}, but now it is {value!r}"
+            if name in ("lengths", "groups"):  # these are digests
+                cause = f"for other {name}"
             raise CollateError(f"the state was saved {cause}.\nResume with the same data and settings, or start anew.")
 
 

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import random
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
+from zlib import crc32
 
 import numpy as np
 
-from .._base.errors import CollateError, problem_of
+from .._base.errors import CollateError, name_sample, renumber
 from .._base.options import flag, integer, optional_integer
 from .._base.warn import warn
 from .._collator.draws import calls_of, count_from
 from .._collator.inside import seeded_recipes_in
 from .._planning import state as states
-from .._planning.schedule import spans_of, split_evenly
-from .pools import Entry, PaddedPool, Pool, as_size
+from .._planning.budget import as_size, capped_middle, limits_of, padding_cap
+from .._planning.labels import as_label
+from .._planning.schedule import halfway, spans_of, split_evenly
+from .pools import CappedPool, Entry, GroupedPools, PaddedPool, Pool
 from .stream import NOTHING, Numbered, Stream
 
 _PATIENCE = 2  # with a seed, a sample that has waited for this many buffers of others goes next
@@ -37,6 +40,8 @@ def batch_by_budget(
     rank: int = 0,
     world_size: int = 1,
     source_state: bool = False,
+    group: Callable[[Any], Any] | None = None,
+    max_padding: float | None = None,
 ) -> BudgetStream:
     """An iterator of batches that each cost at most `budget`, from any iterable, in bounded memory.
 
@@ -54,6 +59,8 @@ def batch_by_budget(
         rank: This process, from 0.
         world_size: The number of processes. Each sample goes to one, and all get equally many batches.
         source_state: Save and load the source's own state, and so read little of it again.
+        group: Gives a sample's label, such as its language or its aspect ratio. A batch holds one label.
+        max_padding: The greatest share of a batch that may be padding. It holds for each part of a size.
 
     Examples:
         >>> list(ck.batch_by_budget(["a", "bbbb", "cc", "ddd", "e"], size=len, budget=8))
@@ -61,15 +68,20 @@ def batch_by_budget(
     """
     if not callable(size) or not callable(collate):
         raise CollateError(f"size and collate must be functions, but are {size!r} and {collate!r}.")
-    max_rows = optional_integer("max_rows", max_rows, 1)
-    pool = (PaddedPool if flag("padded", padded) else Pool)(budget, max_rows)
+    if group is not None and not callable(group):
+        raise CollateError(f"group must be a function that gives a sample's label, but is {group!r:.100}.")
     options = {
-        "padded": bool(padded),
+        "budget": as_size(budget),
+        "padded": flag("padded", padded),
         "buffer": integer("buffer", buffer, 0),
-        "max_rows": max_rows,
+        "max_rows": optional_integer("max_rows", max_rows, 1),
         "seed": optional_integer("seed", seed, 0),
+        "max_padding": padding_cap(max_padding),
     }
-    return BudgetStream(size, collate, pool, options, samples, rank, world_size, source_state)
+    limits_of(budget)
+    if max_padding is not None and not padded:
+        raise CollateError("padded=False gives batches with no padding to cap.\nLeave max_padding out.")
+    return BudgetStream(size, group, collate, options, samples, rank, world_size, source_state)
 
 
 class _Plan(NamedTuple):
@@ -87,8 +99,8 @@ class BudgetStream(Stream):
     def __init__(
         self,
         size: Callable[[Any], Any],
+        group: Callable[[Any], Any] | None,
         collate: Callable[[list[Any]], Any],
-        pool: Pool,
         options: dict[str, Any],
         samples: Iterable[Any],
         rank: int,
@@ -96,10 +108,17 @@ class BudgetStream(Stream):
         source_state: bool,
     ) -> None:
         super().__init__(samples, rank, world_size, source_state)
-        self._size, self._collate, self._pool, self._options = size, collate, pool, options
+        self._size, self._group, self._collate, self._options = size, group, collate, options
+        self._pool: Any = self._new_pool() if group is None else GroupedPools(self._new_pool)
         self._ready: list[list[int]] = []
         self._begun: list[Entry] = []
         self._made, self._has_ended = 0, False
+
+    def _new_pool(self) -> Pool:
+        budget, max_rows, max_padding = (self._options[name] for name in ("budget", "max_rows", "max_padding"))
+        if max_padding is not None:
+            return CappedPool(budget, max_rows, max_padding)
+        return PaddedPool(budget, max_rows) if self._options["padded"] else Pool(budget, max_rows)
 
     def _step(self) -> Any:
         ranks, ready = self._ranks, self._ready
@@ -110,7 +129,7 @@ class BudgetStream(Stream):
             self._plan_the_rest()
         if len(ready) < ranks:
             self._end()
-        numbers, held = ready[self._rank], self._source.held
+        numbers, held = sorted(ready[self._rank]), self._source.held
         if dropped := self._position.dropped:
             numbers = [number for number in numbers if number not in dropped]
         try:
@@ -135,7 +154,10 @@ class BudgetStream(Stream):
                 break
         if not begun:
             return False
-        self._ready.append(sorted([entry[-1] for entry in begun]))
+        numbers = [entry[-1] for entry in begun]
+        if self._options["max_padding"] is None:  # else their order tells where the batch may be cut
+            numbers.sort()
+        self._ready.append(numbers)
         self._begun, self._made = [], self._made + 1
         return True
 
@@ -153,8 +175,16 @@ class BudgetStream(Stream):
         more = -len(self._ready) % self._ranks
         if more and len(self._ready) + more <= sum(map(len, self._ready)):
             numbers = list(chain(*self._ready))
-            spans = split_evenly(spans_of(np.array(list(map(len, self._ready)))), self._ranks)
+            spans = split_evenly(spans_of(np.array(list(map(len, self._ready)))), self._ranks, self._middle_in(numbers))
             self._ready[:] = [numbers[start:stop] for start, stop in spans.tolist()]
+
+    def _middle_in(self, numbers: list[int]) -> Callable[[int, int], int]:
+        """Return the function that says where to cut a batch, which is a span of these samples."""
+        if (max_padding := self._options["max_padding"]) is None:
+            return halfway
+        sizes = np.array([as_size(self._size(self._source.held[number])) for number in numbers], np.float64)
+        sizes = sizes.reshape(len(numbers), -1)
+        return partial(capped_middle, lambda start, stop: sizes[start:stop], max_padding=max_padding)
 
     def _end(self) -> None:
         """Stop the iteration, or raise if samples are left that are too few to give every rank a batch."""
@@ -170,10 +200,17 @@ class BudgetStream(Stream):
         )
 
     def _digest(self, sample: Any) -> int:
-        return _digest_of(as_size(self._size(sample)))
+        digest = _digest_of(as_size(self._size(sample)))
+        return digest if self._group is None else digest + _digest_of_label(as_label(self._group(sample), 0))
 
     def _admit(self, numbers: Iterable[int], digests: list[int]) -> None:
         held, size_of, add = self._source.held, self._size, self._pool.add
+        if self._group is not None:
+            for number in numbers:
+                size, label = as_size(size_of(held[number])), as_label(self._group(held[number]), number)
+                add(size, number, label)
+                digests.append(_digest_of(size) + _digest_of_label(label))
+            return
         for number in numbers:
             size = size_of(held[number])
             if type(size) is float or type(size) is int:  # the same as below, with two calls less
@@ -187,10 +224,9 @@ class BudgetStream(Stream):
         try:
             return self._collate([sample for _, sample in samples])
         except CollateError as error:
-            number = samples[0 if error.sample == 0 else -1][0]
-            numbers = {f"sample {at}": f"sample {each}" for at, (each, _) in enumerate(samples)}
-            problem = re.sub(r"\bsample \d+", lambda found: numbers.get(found[0], found[0]), problem_of(error))
-            raise CollateError(problem, path=error.path, sample=number) from None
+            name_sample(error, len(samples) - 1)
+            renumber(error, [number for number, _ in samples])
+            raise
 
     def _plan(self) -> _Plan:
         return _Plan(tuple(self._ready), tuple([entry[-1] for entry in self._begun]), self._made)
@@ -203,8 +239,10 @@ class BudgetStream(Stream):
         self._ready, self._begun, self._has_ended = list(ready), pool.take_out(begun), False
 
     def _settings(self) -> dict[str, Any]:
-        budget = self._pool.budget
-        return {"budget": list(budget) if isinstance(budget, tuple) else budget} | self._options
+        settings = self._options | {"group": None if self._group is None else True}
+        if isinstance(settings["budget"], tuple):
+            settings["budget"] = list(settings["budget"])
+        return settings
 
     def _save(self, plan: _Plan | None, waiting: list[int]) -> dict[str, Any]:
         ready, begun, made = plan or _Plan()
@@ -244,3 +282,10 @@ def _digest_of(size: float | tuple[float, ...]) -> int:
     if isinstance(size, tuple):
         return sum(hash(each) for each in size if each > 0)
     return hash(size) % _SHORT if size > 0 else 0
+
+
+def _digest_of_label(label: Any) -> int:
+    """Return a number for the checksum. Only text and integers have one that is the same in every process."""
+    if type(label) is tuple:
+        return sum(map(_digest_of_label, label))
+    return crc32(ascii(label).encode()) % _SHORT if type(label) in (str, int, bool) else 0

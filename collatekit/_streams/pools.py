@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 import operator
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from .._base.errors import CollateError
+from .._planning.budget import checked_size, count_padded, limits_of
 
 _WEIGHTLESS_ROWS = 2**16  # so that samples of size 0 do not gather without end
 _TRIES = 4  # runs that are compared for a padded batch
@@ -18,41 +21,19 @@ _MOST_MISSES = 128  # samples that are tried in vain for the gap in a batch
 Entry = tuple[Any, ...]  # a waiting sample, with its number last
 
 
-def as_number(value: Any) -> float:
-    """Return the value as a Python number, or NaN if it is not a number."""
-    if type(value) is int or type(value) is float:
-        return value
-    if isinstance(value, str | bytes) or getattr(value, "ndim", 0) != 0 or not hasattr(value, "__float__"):
-        return math.nan
-    value = value.item() if hasattr(value, "item") else float(value)
-    return value if isinstance(value, int | float) else math.nan
-
-
-def as_size(value: Any) -> float | tuple[float, ...]:
-    return tuple(map(as_number, value)) if isinstance(value, tuple | list) else as_number(value)
-
-
 class Pool:
     """The waiting samples, for batches that cost the sum of their sizes. Batches take them oldest first."""
 
     def __init__(self, budget: Any, max_rows: int | None) -> None:
-        self.budget = as_size(budget)
-        self._limits = self.budget if isinstance(self.budget, tuple) else (self.budget,)
-        if not self._limits or not all(0 < limit < math.inf for limit in self._limits):
-            raise CollateError(f"budget must be a number above 0, or a tuple of them, but is {budget!r}.")
+        self.budget = budget
+        self._limits = limits_of(budget)
         self._max_rows = max_rows or 10**9  # a float is slow to compare with a much larger int
         self.entries: dict[int, Entry] = {}  # oldest first
 
     def _checked(self, size: Any, number: int) -> tuple[float, ...]:
         """Return a sample's size as a tuple, or raise if it is invalid or exceeds the budget."""
-        sizes, limits = size if type(size) is tuple else (size,), self._limits
-        if len(sizes) != len(limits) or not all(each >= 0 for each in sizes):
-            raise CollateError(
-                f"its size is {size!r}, but expected a number of at least 0 for each of the budget's {len(limits)}.\n"
-                "Mend what size= returns.",
-                sample=number,
-            )
-        if any(map(operator.gt, sizes, limits)):
+        sizes = checked_size(size, len(self._limits), number)
+        if any(map(operator.gt, sizes, self._limits)):
             raise CollateError(
                 f"its size is {size!r}, but the budget is {self.budget!r}.\nCut or filter it, or raise the budget.",
                 sample=number,
@@ -164,3 +145,87 @@ class PaddedPool(Pool):
             if padding < least:
                 best, least = top, padding
         return best
+
+
+class CappedPool(PaddedPool):
+    """The waiting samples, for padded batches with a cap on their share of padding.
+
+    A batch begins with one sample, and takes those nearest to it in size. It lists them in that order, so any first
+    part of it is within the cap too. An entry has the sample's share of the budget, and its size.
+    """
+
+    def __init__(self, budget: Any, max_rows: int | None, max_padding: float) -> None:
+        super().__init__(budget, max_rows)
+        self._max_padding = max_padding
+
+    def add(self, size: Any, number: int) -> None:
+        sizes = self._checked(size, number)
+        entry = self.entries[number] = max(map(operator.truediv, sizes, self._limits)), sizes, number
+        self._unsorted.append(entry)
+
+    def take_out(self, numbers: Iterable[int]) -> list[Entry]:
+        batch = [self.entries[number] for number in numbers]
+        super().take_out([entry[-1] for entry in batch])
+        return batch
+
+    def fill(self, batch: list[Entry], start: int) -> bool:
+        pool, entries, before = self._sort(), self.entries, len(batch)
+        if not batch:
+            batch.append(pool.pop(bisect_left(pool, next(islice(entries.values(), start, None)))))
+            del entries[batch[0][-1]]
+        share, at = batch[0][0], bisect_left(pool, batch[0])
+        room = min(self._max_rows, int(1 / share) + 1 if share else _WEIGHTLESS_ROWS) - len(batch)
+        reach = room * len(self._limits) ** 3  # with several parts, those that are next in share may be far in size
+        nearest = pool[max(at - reach, 0) : at + reach]
+        sizes = np.array([entry[1] for entry in batch + nearest], np.float64)
+        distances = (np.abs(sizes[len(batch) :] - sizes[0]) / self._limits).sum(axis=1)
+        order = distances.argsort(kind="stable")[:room]
+        sizes = np.concatenate([sizes[: len(batch)], sizes[len(batch) + order]])
+        count = count_padded(sizes, self._limits, self._max_padding)
+        taken = [nearest[at] for at in order[: max(count - len(batch), 0)].tolist()]
+        for entry in taken:
+            del pool[bisect_left(pool, entry)], entries[entry[-1]]
+        batch += taken
+        return before < len(batch) and len(taken) < room
+
+
+class GroupedPools:
+    """A pool for each label that has waiting samples. A batch is filled from that of its first sample."""
+
+    def __init__(self, new_pool: Callable[[], Pool]) -> None:
+        self._new_pool = new_pool
+        self.clear()
+
+    def clear(self) -> None:
+        self.entries: dict[int, Hashable] = {}  # the samples' labels, oldest first
+        self._pools: dict[Hashable, Pool] = {}
+        self._label: Hashable = None  # of the batch that is being filled
+
+    def add(self, size: Any, number: int, label: Hashable) -> None:
+        pool = self._pools.get(label) or self._new_pool()
+        pool.add(size, number)
+        self._pools[label], self.entries[number] = pool, label
+
+    def take_out(self, numbers: Sequence[int]) -> list[Entry]:
+        if not numbers:
+            return []
+        self._label = self.entries[numbers[0]]
+        batch = self._pools[self._label].take_out(numbers)
+        self._forget(numbers)
+        return batch
+
+    def fill(self, batch: list[Entry], start: int) -> bool:
+        if not batch:
+            first, self._label = next(islice(self.entries.items(), start, None))
+            start = operator.indexOf(self._pools[self._label].entries, first)
+        if self._label not in self._pools:
+            return False
+        may_take_more = self._pools[self._label].fill(batch, start)
+        self._forget([entry[-1] for entry in batch if entry[-1] in self.entries])
+        return may_take_more
+
+    def _forget(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            del self.entries[number]
+        if not self._pools[self._label].entries:
+            del self._pools[self._label]

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice, pairwise
 from typing import Any, ClassVar, NamedTuple
 from zlib import crc32
 
@@ -20,6 +21,7 @@ from .._planning import state as states
 from .source import START, Mark, SampleEdit, Source
 
 NOTHING = object()  # a step in which this rank has no batch
+_MOST_TRIED = 8
 Numbered = tuple[int, Any]
 _SAME_SOURCE = "Give it the same source, in the same order, from its start."
 
@@ -143,7 +145,7 @@ class Stream(Iterator[Any]):
     def _drop_bad_sample(self, numbers: Iterable[int], failure: Exception) -> None:
         """Look for the sample that made a batch fail. If there is one, drop it and raise its error."""
         if self._first is not None and self._error_of([self._first]):
-            self._first = None
+            self._first = self._typical_sample()
         for number in sorted(numbers):
             own = number, self._source.held[number]
             error = self._error_of([own])
@@ -156,6 +158,11 @@ class Stream(Iterator[Any]):
                 self._commit(dropped=[number])
                 raise error from error.__cause__
         failure.add_note(f"No one sample is the cause, so the stream will try this batch again. {self.advice}".strip())
+
+    def _typical_sample(self) -> Numbered | None:
+        """Return a waiting sample that fits the next one, to stand in for a first sample that is bad."""
+        oldest = [each for each in islice(self._source.held.items(), _MOST_TRIED) if each[0] < self._taken]
+        return next((pair[0] for pair in pairwise(oldest) if self._error_of(pair) is None), None)
 
     def _error_of(self, samples: Sequence[Numbered]) -> Exception | None:
         try:
