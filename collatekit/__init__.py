@@ -15,6 +15,7 @@ from ._inspect.suggest import suggest
 from ._layouts.bundles import Padded, Ragged
 from ._layouts.called import Custom
 from ._layouts.concat.rule import Concat, concat
+from ._layouts.generated import Generated
 from ._layouts.like import Like
 from ._layouts.packed.attention import segment_mask
 from ._layouts.pad.functions import length_mask, pad, unpad
@@ -47,6 +48,7 @@ __all__ = [
     "Custom",
     "CutMix",
     "Drop",
+    "Generated",
     "Keep",
     "Like",
     "MaskedLM",

@@ -139,6 +139,10 @@ def use_sampler(sampler):
     len(sampler), list(sampler), pickle.loads(pickle.dumps(sampler)), json.dumps(sampler.state_dict())
 
 
+def model(batch):
+    return {"out": batch["n"]} if isinstance(batch, dict) else batch
+
+
 def use_on(samples):
     return lambda batcher: use(batcher, samples)
 
@@ -170,7 +174,15 @@ CALLS = {
             ck.CausalLM(0, pack=4, rules={"labels": ck.Drop(), "n": rule}), [{"input_ids": [1, 3], "n": [1]}] * 2
         ),
     ),
-    "check": ({"collator": ck.Collator(RULES), "model": lambda batch: {"out": batch["n"]}, "samples": DICTS}, None),
+    "check": (
+        {
+            "collator": ck.Collator(RULES),
+            "model": model,
+            "samples": DICTS,
+        },
+        None,
+    ),
+    "Generated": ({"field": "input_ids"}, use_like),
     "Like": ({"field": "input_ids"}, use_like),
     "move": ({"batch": BATCH, "float_dtype": "float16"}, None),
     "plan_splits": ({"lengths": [3, 1], "parts": 2}, None),
@@ -199,6 +211,9 @@ VARIANTS = {
         {"side": "left", "position_ids": True},
     ],
     "plan_splits": [{"parts": None, "max_tokens": 3}, {"parts": None, "max_tokens": 4, "even": True}],
+    "TokenBatchSampler": [{"groups": ["a", "b"], "max_padding": 0.1}],
+    "batch_by_budget": [{"group": repr, "max_padding": 0.1}],
+    "check": [{"collator": ck.Collator(RULES).then(dict)}],
     "Pad": [{"mode": "wrap", "side": "center"}],
     "CutMix": [{"masks": (1,)}],
     "plan_packs": [{"strategy": "sequential"}, {"strategy": "first_fit"}],
@@ -216,9 +231,9 @@ NO_CHECKS = {
 }  # they only hold their arguments
 
 
-def wrong_arguments(name, function, right, then, extra=()):
+def wrong_arguments(name, function, right, then, without=()):
     parameters = inspect.signature(function).parameters.values()
-    for parameter in [*[each.name for each in parameters if each.kind != each.VAR_KEYWORD], *extra]:
+    for parameter in [each.name for each in parameters if each.kind != each.VAR_KEYWORD and each.name not in without]:
         for value in odd_values():
             arguments = right | {parameter: value}
             yield f"{name}({parameter}={value!r:.30})", lambda a=arguments: (then or id)(function(**a))
@@ -244,6 +259,15 @@ def wrong_calls(backends):
     yield from wrong_arguments("stream", pack.stream, {"samples": ROWS}, list)
     yield from wrong_arguments("stream", ck.CausalLM(0, pack=4, rows=1).stream, {"samples": ROWS}, list)
     yield from wrong_arguments("set_epoch", sampler.set_epoch, {}, lambda _: list(sampler))
+    for batcher in collator, ck.Pack(4, {"input_ids": ck.Pad(), "labels": ck.Pad()}):
+        right = {"function": lambda batch: batch["input_ids"], "samples": DICTS, "like": "input_ids"}
+        yield from wrong_arguments("map", batcher.map, right, list, without=["progress"])
+        for value in odd_values():
+            for like in None, "input_ids", ck.Generated("input_ids"):
+                options = right | {"function": lambda _, value=value: value, "like": like}
+                yield f"map that gives {value!r:.30}", lambda a=(batcher, options): list(a[0].map(**a[1]))
+            options = right | {"size": lambda _, value=value: value}
+            yield f"map with the size {value!r:.30}", lambda a=(batcher, options): list(a[0].map(**a[1]))
     yield from wrong_arguments("then", collator.then, {}, None)
     yield from wrong_arguments("call", ck.Collator(RULES, edit=lambda sample, rng: sample), {"samples": DICTS}, None)
     yield from wrong_arguments("MixUp call", ck.MixUp(1), {"samples": IMAGES}, None)
@@ -306,6 +330,8 @@ def wrong_data(backends):
             for wrong in ([sample], [samples[0], sample]):
                 yield f"{batcher} on {wrong!r:.200}", lambda a=(batcher, wrong): use(*a)
                 yield f"suggest on {wrong!r:.200}", lambda wrong=wrong: ck.suggest(wrong)
+                if hasattr(batcher, "map") and len(wrong) > 1:
+                    yield f"map of {wrong!r:.200}", lambda a=(batcher, wrong): list(a[0].map(lambda _: {}, a[1]))
                 if isinstance(batcher, ck.Pack):
                     yield f"stream of {wrong!r:.200}", lambda a=(batcher, wrong): list(a[0].stream(a[1]))
             if hasattr(batcher, "from_columns"):

@@ -138,6 +138,7 @@ LAYERS = [
     "_batches",
     "_fast",
     "_planning",
+    "_inference",
     "_collator",
     "_streams",
     "_recipes",

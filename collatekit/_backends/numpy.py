@@ -83,6 +83,9 @@ class NumPy(Backend):
     def compact(self, array: Array) -> Array:
         return np.asarray(array, order="C")
 
+    def copy(self, array: Array) -> Array:
+        return array.copy()
+
     def slice(self, array: Array, index: tuple[Any, ...]) -> Array:
         return array[(*index, ...)]
 

@@ -91,7 +91,7 @@ class Backend:
         return self, arrays
 
     def host_view(self, array: Array) -> Array | None:
-        """Return a NumPy view of an array that we made, or None if it is on a device or NumPy would lose something."""
+        """Return a NumPy view of an array, or None if it is on a device or NumPy would lose something."""
         return None
 
     def uploads_from(self, source: Backend) -> bool:
@@ -370,6 +370,11 @@ class Backend:
     def compact(self, array: Array) -> Array:
         """Return the array in C order, as `view` and kernels expect of a batch."""
         return self.reshape(self.reshape(array, (math.prod(array.shape),)), tuple(array.shape))
+
+    def copy(self, array: Array) -> Array:
+        """Return the array in memory of its own, which holds nothing else alive."""
+        with self.scope():
+            return self.xp.asarray(array, copy=True)
 
     def move_axis(self, array: Array, source: int, target: int) -> Array:
         with self.scope():

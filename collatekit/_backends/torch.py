@@ -90,7 +90,7 @@ class Torch(DeviceBackend):
     def host_view(self, array: Array) -> Array | None:
         if self.accelerator or array.dtype in _NOT_IN_NUMPY or not self._are_plain([array]):
             return None
-        return array.numpy(force=True)
+        return self.to_host(array)
 
     def state(self) -> Hashable:
         if self._on_cuda:
@@ -199,6 +199,9 @@ class Torch(DeviceBackend):
 
     def compact(self, array: Array) -> Array:
         return array.contiguous()
+
+    def copy(self, array: Array) -> Array:
+        return array.clone()
 
     def move_axis(self, array: Array, source: int, target: int) -> Array:
         return array.movedim(source, target).contiguous()  # vmap has no rule for moveaxis

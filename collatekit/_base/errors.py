@@ -34,6 +34,8 @@ class CollateError(ValueError):
         ('x',) 1
     """
 
+    _is_overfull = False
+
     def __init__(self, message: str, *, path: Path | None = None, sample: int | None = None) -> None:
         self._problem = message
         self._point_at(path, sample)
@@ -72,6 +74,17 @@ class CollateWarning(UserWarning):
 def problem_of(error: CollateError) -> str:
     """The message without the sample and the field."""
     return error._problem  # noqa: SLF001  The class is public, and so every plain name on it would be.
+
+
+def overfull(error: CollateError) -> CollateError:
+    """Mark an error that names a batch's longest sample, though a batch of fewer samples might not raise it."""
+    error._is_overfull = True  # noqa: SLF001
+    return error
+
+
+def blames_a_sample(error: CollateError) -> bool:
+    """Return whether one sample is the cause, and not the batch as a whole."""
+    return error.sample is not None and not error._is_overfull  # noqa: SLF001
 
 
 def locate(error: CollateError, path: Path | None) -> None:

@@ -10,14 +10,13 @@ from typing import Any, cast
 from .._backends import is_array
 from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, Path, locate, located, spell_path
 from .._layouts.bundles import Ragged
-from .._layouts.like import field_named
 from .._layouts.rule import Rule
 from .._layouts.settings import Positions, Settings, named_masks, rules_by_key
 from .._layouts.view import FieldView, OpaqueView, is_opaque, plain_view
 from .._tree import DICT, LIST, RECORDS, Container, container_of, kind_of, willing_container
 from .implicit import implicit_inverse, implicit_rule, unclear
 from .regrouped import RenumberedView
-from .view import BatchView, Member, RecordView, follow
+from .view import BatchView, Member, RecordView, find_leader, follow
 
 
 def open_batch(
@@ -299,7 +298,7 @@ class _Siblings:
         if key in opening.like:
             opening.unused.discard(key)
             with located(path):
-                leader = self.sibling(field_named(opening.like[key]))
+                leader = find_leader(opening.like[key], self.sibling)
             return follow(leader, value, opening.like[key], path, opening.leaves)
         if key in self.carried and is_array(value):
             owner = self.sibling(self.carried[key])

@@ -11,7 +11,8 @@ import numpy as np
 
 from .._base.errors import MAX_DEPTH, TOO_DEEP, Attribute, CollateError, Path, locate, located
 from .._layouts.batch_array import BatchArray
-from .._layouts.like import Like
+from .._layouts.generated import Generated, GeneratedView
+from .._layouts.like import Like, field_named
 from .._layouts.packed.view import Segments
 from .._layouts.view import FieldView, StackedView, Taken
 from .._tree import DICT, Container, openable_container
@@ -130,7 +131,20 @@ def _as_in_batch(member: Member, taken: Taken) -> tuple[Any, dict[Any, Any]]:
     return value, {member.added[role]: array for role, array in extras.items()}
 
 
-def follow(leader: FieldView, output: Any, like: Any, path: Path, leaves: list[Member]) -> Member:
+def find_leader(like: Any, find: Callable[[Any], FieldView]) -> FieldView | None:
+    """Return the view of the field that a value of `like=` names. Only a `Generated` may name none."""
+    return None if isinstance(like, Generated) and like.field is None else find(field_named(like))
+
+
+def output_view(leader: FieldView | None, output: Any, like: Any) -> FieldView:
+    """Return the view of one array that a model gave, which this value of `like=` describes."""
+    if isinstance(like, Generated):
+        return GeneratedView(output, leader, like)
+    assert leader is not None
+    return leader.follower(output, like if isinstance(like, Like) else None)
+
+
+def follow(leader: FieldView | None, output: Any, like: Any, path: Path, leaves: list[Member]) -> Member:
     """Return the `Member` for a model's output that is laid out like the field `leader`.
 
     The output may be a container of such arrays. Each is appended to `leaves`.
@@ -140,7 +154,7 @@ def follow(leader: FieldView, output: Any, like: Any, path: Path, leaves: list[M
     container = openable_container(output)
     if container is None:
         with located(path):
-            leaves.append(Member(path, leader.follower(output, like if isinstance(like, Like) else None)))
+            leaves.append(Member(path, output_view(leader, output, like)))
         return leaves[-1]
     members = {}
     for key, item in container.open(output).items():
@@ -189,6 +203,13 @@ class BatchView:
             if mask.shape != (self.count,):
                 raise CollateError(f"shape {mask.shape}, but the batch has {self.count} rows.")
         return np.flatnonzero(mask.host()).tolist()
+
+    def field_view(self, field: Any) -> FieldView:
+        """Return the view of the field with this key or path, for an output to follow."""
+        views = {leaf.path: leaf.view for leaf in self.leaves}
+        if (view := views.get((field,)) or views.get(field)) is None:
+            raise CollateError(f"like= names {field!r}, which is no array field of the batch.")
+        return view
 
     def unbatch(self) -> list[Any]:
         return self.root.view.samples(self.sample_rows)

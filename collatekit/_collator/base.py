@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from .._backends import BackendName, is_array, normalize_destination
 from .._backends.torch_compile import uncompiled
 from .._base.errors import CollateError
+from .._base.offsets import Ints
 from .._base.options import Value, arguments_of, flag, is_iterable, is_key, optional_integer
 from .._base.row_counts import RowCounts, normalize_rows, row_counts
 from .._batches.parts import choose_groups, listed, order_of, place
@@ -20,33 +21,19 @@ from .._columns.destination import MAX_BYTES, require_affordable, result_limited
 from .._columns.sources import as_samples
 from .._fast.view_compiler import compile_view
 from .._fast.views import CompiledView, view_key
+from .._inference.start import MapOptions, start_map
 from .._tables.reading import TableRows
 from .._tree import kind_of
 from .._workers.handover import hand_over
 from .extensible import Extensible
+from .for_map import collating_of
 from .own_code import Edit, OwnCode
-from .pickling import require_spawnable
+from .pickling import LocalDevice, require_spawnable
 
 _MOST_RECENT = 4
 _OWN_CODE_ARGUMENTS = ("edit", "seed", "rank", "rename")
 
 C = TypeVar("C", bound="BaseCollator")
-
-
-class _LocalDevice:
-    """A JAX device or sharding in a collator's state. It can be copied, but means nothing in another process."""
-
-    def __init__(self, device: Any) -> None:
-        self.device = device
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> _LocalDevice:
-        return self
-
-    def __reduce__(self) -> Any:
-        raise CollateError(
-            "a collator with a JAX device or sharding cannot be pickled, as a worker process needs.\n"
-            "Give it no device=, and place its batches in the main process: ck.move(batch, device=...)."
-        )
 
 
 def takes_own_code(cls: type[C]) -> type[C]:
@@ -108,6 +95,7 @@ class BaseCollator(Extensible):
     _row_counts: ClassVar[RowCounts] = ()
     _views: ClassVar[Sequence[CompiledView]] = ()  # the latest. Threads need no lock, as each change is one assignment.
     _has_opened: ClassVar[bool] = False
+    _regroups_samples: ClassVar[bool] = False  # whether its batches' rows are not one for each sample
 
     def __post_init__(self) -> None:
         if type(self) is BaseCollator:
@@ -123,14 +111,14 @@ class BaseCollator(Extensible):
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         if type(self.device).__module__.startswith("jax"):
-            state["arguments"]["device"] = _LocalDevice(self.device)
+            state["arguments"]["device"] = LocalDevice(self.device)
         if code := self._own_code:
             require_spawnable(code.edit, "edit")
             state |= {"format": 2, "own_code": code.__getstate__()}
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if isinstance(device := state.get("arguments", {}).get("device"), _LocalDevice):  # in a copy
+        if isinstance(device := state.get("arguments", {}).get("device"), LocalDevice):  # in a copy
             state["arguments"]["device"] = device.device
         super().__setstate__(state)
         if "own_code" in state:  # not through __init__, since a subclass's may not take these arguments
@@ -165,6 +153,20 @@ class BaseCollator(Extensible):
         """The keys that only some of its batches have."""
         return ()
 
+    def _count_positions(self, samples: Sequence[Any]) -> Ints:
+        """Return the sizes that `map` gives these samples by default."""
+        raise NotImplementedError
+
+    @property
+    def _costs_sum(self) -> bool:
+        """Whether samples lie end to end, so that sorting them would save no padding."""
+        return False
+
+    @property
+    def _sample_row_counts(self) -> RowCounts:
+        """The numbers of rows that `rows=` fills the samples up to. Empty if it counts packed rows, or is not set."""
+        return self._row_counts
+
     def __call__(self, samples: Iterable[Any], *, seed: int | None = None) -> Any:
         """Return the batch of these samples. With `seed`, the call is pure: it neither reads nor changes any state."""
         if self._own_code is None and seed is None:
@@ -190,6 +192,57 @@ class BaseCollator(Extensible):
         """
         return self(TableRows(columns))
 
+    def map(
+        self,
+        function: Callable[[Any], Any],
+        samples: Any,
+        *,
+        max_rows: int | None = 32,
+        budget: float | tuple[float, ...] | None = None,
+        size: Callable[[Any], Any] | None = None,
+        max_padding: float | None = 0.1,
+        like: Any = None,
+        buffer: int = 4096,
+        progress: bool = False,
+    ) -> Iterator[Any]:
+        """Run a function on batches of the samples, and iterate over each sample's outputs in the samples' order.
+
+        Samples of like sizes share a batch. The function runs as the results are read, so `no_grad` belongs inside it.
+        Each result is a copy, and a sample that `skip_none` leaves out gives None.
+
+        Args:
+            function: Takes a batch, and returns an array, or a tuple or a dict of them. Each sample gets that form.
+            samples: Any iterable, a dataset that is read by index, or a table as `from_columns` takes it.
+            max_rows: The most samples in a batch.
+            budget: The most that a batch may cost: its samples times their largest size, or the sum of their sizes
+                if they are packed, flattened or joined. A sample over the budget goes alone.
+            size: Gives an edited sample's size. By default that is its number of real positions in the padded,
+                joined and packed fields, without those that are `like=` another.
+            max_padding: The greatest share of a batch that may be padding, before its width is rounded.
+            like: The field that each output is laid out like, in the outputs' form: `"input_ids"` for one array, or
+                `{"logits": "input_ids"}`. It may be a [`Like`][collatekit.Like] or a
+                [`Generated`][collatekit.Generated]. Other outputs are cut by row.
+            buffer: How many samples are read and sorted at a time. Their results may all wait in memory.
+            progress: Show a bar, which needs tqdm.
+
+        Examples:
+            >>> collator = ck.Collator({"ids": ck.Pad(mask=True)})
+            >>> list(collator.map(lambda batch: batch["ids"] * 10, [{"ids": [5]}, {"ids": [6, 7]}], like="ids"))
+            [array([50]), array([60, 70])]
+        """
+        options = MapOptions(max_rows, budget, size, max_padding, like, buffer, progress)
+        return start_map(collating_of(self), function, samples, options)
+
+    def _with_own_code(self, code: OwnCode | None) -> Self:
+        """Return a twin with another `edit` and `rename`. A subclass's __init__ does not run."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _own_code=code)
+        return twin
+
+    def _open_renamed(self, batch: Any) -> BatchView:
+        """Return the view of a batch. It has the keys that the rules know, whatever `rename` made of them."""
+        return self._open(self._own_code.restored(batch) if self._own_code else batch, None)
+
     @uncompiled
     def unbatch(self, batch: Any, *, like: Mapping[Any, Any] | None = None) -> list[Any]:
         """The samples of a batch, without their padding and without the keys that rules add.
@@ -197,8 +250,8 @@ class BaseCollator(Extensible):
         Args:
             batch: What this collator made. Keys that it does not know are cut by row.
             like: For model outputs in the batch, the field that each is laid out like, to be trimmed with it:
-                `{"logits": "input_ids"}`. Generated text, which is wider, loses only the left padding. An output
-                with other axes or lengths has a [`Like`][collatekit.Like].
+                `{"logits": "input_ids"}`. An output with other axes or lengths has a
+                [`Like`][collatekit.Like], and generated text a [`Generated`][collatekit.Generated].
 
         Examples:
             >>> collator = ck.Collator({"ids": ck.Pad(mask=True)})

@@ -11,6 +11,7 @@ from .._backends import BackendName
 from .._backends.torch_compile import uncompiled
 from .._base.errors import CollateError
 from .._base.memo import Memo, plain_key
+from .._base.offsets import Ints
 from .._base.options import choice, integer
 from .._batches.opening import open_batch
 from .._batches.view import BatchView
@@ -129,6 +130,14 @@ class Collator(BaseCollator):
     @property
     def _skips_none(self) -> bool:
         return self.skip_none
+
+    @property
+    def _costs_sum(self) -> bool:
+        rules = [rule for rule in self._planner.settings.all_rules() if rule.pads or rule.joins]
+        return bool(rules) and all([rule.joins or rule.has_row_for_each_sequence for rule in rules])
+
+    def _count_positions(self, samples: Sequence[Any]) -> Ints:
+        return self._planner.count_positions(samples)[0]
 
     def _collate(self, samples: Any) -> Any:
         if type(samples) is not list or not samples:

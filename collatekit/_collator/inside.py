@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import partial
 from types import MethodType
-from typing import Any
+from typing import Any, TypeVar
 
 from .._base.options import Value, arguments_of
 from .._batches.view import BatchView
-from .base import BaseCollator, C
+from .base import BaseCollator
 from .draws import Random
 from .own_code import OwnCode
 from .then import Then
 
 _NO_CODE = OwnCode()
+
+C = TypeVar("C", bound=BaseCollator)
 
 
 def own_code_of(collator: BaseCollator) -> OwnCode:
@@ -26,9 +28,7 @@ def without_own_code(collator: C) -> C:
     """Return the collator with no `edit` and no `rename`. Its subclass's __init__ does not run."""
     if own_code_of(collator) is _NO_CODE:
         return collator
-    twin = object.__new__(type(collator))
-    vars(twin).update(vars(collator), _own_code=None)
-    return twin
+    return collator._with_own_code(None)  # noqa: SLF001
 
 
 def edited(collator: BaseCollator, samples: Iterable[Any]) -> list[Any]:
@@ -50,7 +50,7 @@ def has_edit(collate: Any) -> bool:
 
 def view_of(batch: Any, collator: BaseCollator) -> BatchView:
     """Return the view of a collator's batch. It has the keys that the rules know, whatever `rename` made of them."""
-    return collator._open(own_code_of(collator).restored(batch), None)  # noqa: SLF001
+    return collator._open_renamed(batch)  # noqa: SLF001
 
 
 def seeded_recipes_in(value: Any) -> list[Random]:

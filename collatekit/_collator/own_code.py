@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from types import MappingProxyType
 from typing import Any, ClassVar
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from .._base.errors import CollateError
 from .._base.options import is_key
-from .._layouts.like import Like
+from .._layouts.like import Follower
 from .._tree import children, container_of, kind_of, rebuild
 from .draws import Random
 
@@ -56,6 +57,12 @@ class OwnCode(Random):
         rng = self._generator(seed)
         return [self._edit_one(sample, number, rng, may_skip) for number, sample in enumerate(samples)]
 
+    def editor(self, may_skip: bool) -> Callable[[Any, int], Any] | None:
+        """Return a function that edits a sample with its number, if there is an edit. It draws as one call does."""
+        if self.edit is None:
+            return None
+        return partial(self._edit_one, rng=self._generator(None), may_skip=may_skip)
+
     def edit_in_stream(self, epoch: int, sample: Any, number: int) -> Any:
         """Return a stream's sample, edited with draws that every rank and every resumed stream repeats."""
         rng = np.random.default_rng([_IN_A_STREAM, *divmod(number, 2**32), *divmod(epoch, 2**32), self.seed or 0])
@@ -65,7 +72,7 @@ class OwnCode(Random):
         if sample is None or self.edit is None:  # the collator skips a None, or refuses it
             return sample
         try:
-            edited = self.edit(_own_copy(sample), rng)
+            edited = self.edit(own_copy(sample), rng)
         except Exception as error:
             error.add_note(f"Raised by edit(sample, rng) for sample {number}.")
             raise
@@ -116,7 +123,7 @@ class OwnCode(Random):
 
     def restored_field(self, field: Any) -> Any:
         """Return a value of `like=` with the name that the rules know."""
-        if isinstance(field, Like):
+        if isinstance(field, Follower):
             return replace(field, field=self.restored_field(field.field))
         if field in self.old_names:
             return self.old_names[field]
@@ -127,7 +134,7 @@ class OwnCode(Random):
         return field
 
 
-def _own_copy(sample: Any) -> Any:
+def own_copy(sample: Any) -> Any:
     """Return a shallow copy of a mapping, so that an edit can set keys and leave the dataset as it is."""
     if type(sample) is dict:
         return sample.copy()

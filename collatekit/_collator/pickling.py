@@ -52,3 +52,19 @@ def require_spawnable(function: Any, name: str) -> None:
             f"{name} does not pickle, as a spawned worker needs: {error}.\n"
             "Define it at the top of a module, and bind its settings with functools.partial."
         ) from error
+
+
+class LocalDevice:
+    """A JAX device or sharding in a collator's state. It can be copied, but means nothing in another process."""
+
+    def __init__(self, device: Any) -> None:
+        self.device = device
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> LocalDevice:
+        return self
+
+    def __reduce__(self) -> Any:
+        raise CollateError(
+            "a collator with a JAX device or sharding cannot be pickled, as a worker process needs.\n"
+            "Give it no device=, and place its batches in the main process: ck.move(batch, device=...)."
+        )

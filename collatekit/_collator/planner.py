@@ -12,13 +12,14 @@ from .. import _native
 from .._backends import HOST
 from .._base.errors import CollateError
 from .._base.memo import Memo
+from .._base.offsets import Ints
 from .._base.row_counts import RowCounts, fit_rows, spell_limit
 from .._columns.destination import MAX_BYTES, Destination
 from .._columns.field import follow_first_foreign
 from .._fast.plans import CompiledPlan, compile_plan, kind_of_call
 from .._layouts.settings import Settings
 from .._samples.plan import Call, plan_steps
-from .._samples.walk import Record, Structure, Walk
+from .._samples.walk import Record, Structure, Walk, leaves_of
 from .._tree import Container
 
 _MOST_RECENT = 4
@@ -106,6 +107,22 @@ class Planner:
         structure = walk.node(call.field_at((), call.samples), self.settings.rules)
         follow_first_foreign(walk.arrays)
         return walk, structure
+
+    def count_positions(self, samples: Sequence[Any]) -> tuple[Ints, dict[Any, Sequence[Any]]]:
+        """Return each sample's positions in the padded and joined fields that follow no other.
+
+        Also return the values of the other fields by their paths, for a recipe to count its tokens.
+        """
+        count = len(samples)
+        walk, structure = self.walk(self.call_type(samples, count, count, None, Destination("numpy")))
+        total, others = np.zeros(count, np.int64), {}
+        for rule, number, _ in leaves_of(structure):
+            field = walk.fields[number]
+            if rule and rule.leader is None and (positions := rule.count_positions(field.values)) is not None:
+                total += positions
+            else:
+                others[field.path] = field.values
+        return total, others
 
     def steps_for(self, structure: Structure) -> list[Callable[[Any], None]]:
         """Return the plan for samples with this structure."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import _native
 from .._backends import HOST, Backend, backend_named, kernel, library_of, place_of
-from .._base.errors import MAX_DEPTH, CollateError, Path
+from .._base.errors import MAX_DEPTH, CollateError, Path, overfull
 from .._native import Table
 from .._tables.arrays import Arrays
 from .._tables.whole import Whole, deferred
@@ -130,7 +130,7 @@ class Field:
     def too_large(self, nbytes: int, largest: int | None) -> CollateError:
         if largest is None:
             return self.error(None, self.destination.excess(nbytes))
-        return self.error(largest, f"this is the longest sample, and {self.destination.excess(nbytes)}")
+        return overfull(self.error(largest, f"this is the longest sample, and {self.destination.excess(nbytes)}"))
 
 
 class TableField(Field):
@@ -203,6 +203,8 @@ def read_by_core(values: Sequence[Any], destination: Destination, any_device: bo
 def follow_first_foreign(fields: Iterable[Field]) -> None:
     """Send Python numbers after the first of these fields that is not NumPy."""
     for field in fields:
+        if field.destination.named is HOST:
+            return
         place, destination = field.foreign_place(), field.destination
         if place is not None and (destination.named is None or destination.named.name == place.name):
             destination.default = place

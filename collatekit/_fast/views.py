@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _native
-from .._backends import HOST, Backend, memory
+from .._backends import HOST, Backend, memory, place_of
 from .._backends.equality import are_same
 from .._base.offsets import Ints, Shape
 from .._batches.view import BatchView, Member, records_of
@@ -212,6 +212,18 @@ class CompiledView(NamedTuple):
         }
         return self.reopen(batch, like=like, known=known)
 
+    def leader(self, batch: Any, field: Any, full_view: Callable[[], FieldView]) -> FieldView | None:
+        """Return the field with this key, for an output to follow. `full_view` serves all but padded ones."""
+        if (found := self._read(batch)) is None:
+            return None
+        fields, values, _ = found
+        for member, leaves in self.members:
+            number, _, _, left, _, measured_by = leaves["values"]
+            if member.path == (field,) and measured_by is not None:
+                lengths = self._lengths(fields, values).get(measured_by)
+                return _Leader(values[number].shape[:2], lengths, left, full_view) if lengths else full_view()
+        return full_view()
+
     def open_to_join(self, batches: Sequence[Any], like: Mapping[Any, Any] | None) -> list[BatchView] | None:
         """Return the batches' views for `join`, in which only the other fields were opened."""
         if (found := self._read_all(batches)) is None:
@@ -273,6 +285,26 @@ class _RowsView(FieldView):
     def _by_role(self, values: Any) -> Taken:
         arrays = {role: values[leaf.number] for role, leaf in self.leaves.items()}
         return arrays.pop("values"), arrays
+
+
+class _Leader(FieldView):
+    """A padded field that a compiled view has measured. It cuts outputs of its own shape into samples, and no more."""
+
+    def __init__(self, shape: Shape, lengths: list[int], left: bool, full_view: Callable[[], FieldView]) -> None:
+        self.shape, self.lengths, self.left, self.full_view = shape, lengths, left, full_view
+
+    def follower(self, value: Any, like: Like | None) -> FieldView:
+        if like is None and value.shape[:2] == self.shape:
+            return _OutputView(value, self)
+        return self.full_view().follower(value, like)
+
+
+class _OutputView(FieldView):
+    def __init__(self, value: Any, leader: _Leader) -> None:
+        self.value, self.leader, self.count = value, leader, leader.shape[0]
+
+    def samples(self, rows: Sequence[int]) -> list[Any]:
+        return place_of(self.value).unpad(self.value, rows, self.leader.lengths, self.leader.left)
 
 
 def view_key(like: Mapping[Any, Any] | None) -> object:

@@ -25,7 +25,18 @@ DEFAULT_FILL = _DefaultFill(0)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Like(Value):
+class Follower(Value):
+    """The base of the values in `like=` that say more than their field's key."""
+
+    field: Any
+
+    def __post_init__(self) -> None:
+        if not is_key(self.field):
+            raise CollateError(f"field must be the key of a field, but is {self.field!r}.")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Like(Follower):
     """A value in `like={...}`, for an output whose axes or lengths are not those of its field.
 
     Args:
@@ -53,8 +64,7 @@ class Like(Value):
     fill: Any = DEFAULT_FILL
 
     def __post_init__(self) -> None:
-        if not is_key(self.field):
-            raise CollateError(f"field must be the key of a field, but is {self.field!r}.")
+        super().__post_init__()
         if isinstance(self.axis, tuple | list) and not self.axis:
             self._set(axis=())
         elif self.axis is not None:
@@ -71,7 +81,7 @@ def fill_of(like: Like | None) -> Any:
 
 def field_named(like: Any) -> Any:
     """Return the key of the field that a value of `like={...}` names."""
-    return like.field if isinstance(like, Like) else like
+    return like.field if isinstance(like, Follower) else like
 
 
 def axes_of(like: Like | None, default: Shape) -> Shape:

@@ -9,6 +9,7 @@ from functools import singledispatch
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from .._base.offsets import Ints
 from .._base.options import Value
 from .._columns.field import Field
 from .view import FieldView
@@ -102,6 +103,10 @@ class Rule:
 
     def compile(self, field: Field) -> CompiledStep | None:
         """Return a step that does `collate` by the core for any field of this kind, or None to have `collate` run."""
+        return None
+
+    def count_positions(self, values: Sequence[Any]) -> Ints | None:
+        """Return each sample's positions on the axes that are padded or joined, or None if the rule does neither."""
         return None
 
     def view(self, value: Any, extras: dict[str, Any], sibling: Sibling) -> FieldView | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any
 
@@ -32,10 +32,22 @@ class Settings:
         # For fields with no rule of their own. A type may also have a dict of its fields' rules.
         self.implicit = [rule for rule in (*self.types.values(), default) if isinstance(rule, Rule)]
 
+    def all_rules(self) -> list[Rule]:
+        """Return the rules by key, by type and by default, at any depth."""
+        return [*_rules_in(self.rules), *_rules_in(dict(self.types)), *_rules_in(self.default)]
+
     def rule_by_type(self, cls: type) -> Any:
         listed = [base for base in cls.__mro__ if base in self.types]
         listed += [other for other in self.types if issubclass(cls, other)]  # abstract classes too
         return next(map(self.types.get, listed), None)
+
+
+def _rules_in(rules: Any) -> Iterator[Rule]:
+    if isinstance(rules, dict):
+        for each in rules.values():
+            yield from _rules_in(each)
+    elif rules is not None:
+        yield rules
 
 
 def freeze_rules(rules: Any, path: Path = ()) -> Any:

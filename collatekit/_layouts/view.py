@@ -94,6 +94,12 @@ class FieldView:
         """Return the view of a model's output that is laid out like this field."""
         raise CollateError("like= must name a field with a Pad or Concat rule.")
 
+    def require_lengths(self) -> None:
+        """Raise if the batch does not tell where this field's padding lies."""
+
+    def require_no_guess(self) -> None:
+        """Raise if this is an output that only its width marks as generated text."""
+
     def carried_mask(self, value: Any) -> FieldView:
         """Return the view of a sibling field that holds this one's mask, in a container that takes no added key."""
         return plain_view(value)

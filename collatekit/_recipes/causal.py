@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar
@@ -12,8 +12,9 @@ from .._backends import Array, Backend
 from .._backends.torch_compile import uncompiled
 from .._base.errors import CollateError
 from .._base.names import may_say_what_to_score
-from .._base.offsets import round_up
+from .._base.offsets import Ints, round_up
 from .._base.options import arguments_of, integer, optional_integer
+from .._base.row_counts import RowCounts
 from .._base.warn import warn
 from .._batches.view import BatchView
 from .._collator.base import takes_own_code
@@ -138,9 +139,10 @@ class CausalLM(TextRecipe):
             fills = {key: each.fill for key, each in options.items()}
             fills |= {IDS: self.pad_id, LABELS: self.ignore_index, POSITIONS: None}
             self._set(_form=Flattened(rule, fills, self._own_keys.rules, self.shift))
-        own_keys, rows = self._own_keys, () if self._form else self._row_counts
+        own_keys, rows = self._own_keys, self._sample_row_counts
         own_keys.takes_boundaries = self._form is not None
         self._set(
+            _regroups_samples=self._form is not None,
             _planner=RecipePlanner(own_keys, self._steps, self, rows, Documents),
             _editor=RecipePlanner(own_keys, self._editing_steps, self, rows, Documents),
         )
@@ -194,6 +196,18 @@ class CausalLM(TextRecipe):
         reading = (self._form.packer, CausalLM._collate_chosen, [IDS], [IDS], list(self._media), epoch)
         feed = EditedFeed(self._packed_length, [IDS, MASK, LABELS, COMPLETION, *self._rules], edits, self, *reading)
         return PackStream(feed, samples, rank, world_size, source_state)
+
+    def _count_tokens(self, lengths_of: Callable[[str], Ints]) -> Ints:
+        """It counts an end token for every sample, to read no values."""
+        return self._within_width(lengths_of(IDS) + (self.eos_id is not None) - bool(self.shift))
+
+    @property
+    def _costs_sum(self) -> bool:
+        return self._form is not None
+
+    @property
+    def _sample_row_counts(self) -> RowCounts:
+        return () if self._form else self._row_counts
 
     def _packed_length(self, sample: Any, number: int) -> tuple[int, bool]:
         """Return a sample's length in a packed row after all edits, and whether each token keeps its position."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -57,6 +57,7 @@ class Preference(TextRecipe):
     _leaders = (_PROMPT,)
     _bare = None
     _rows_per_sample = 2
+    _regroups_samples = True
     _rules: ClassVar[dict[Any, PadRule]]  # of the fields that follow the prompt
 
     @uncompiled
@@ -72,6 +73,10 @@ class Preference(TextRecipe):
             key: _may_follow_prompt for key in self._per_token if key not in self._own_keys.rules
         }
         self._set(_rules={key: self._like_ids(options) for key, options in self._per_token_options().items()})
+
+    def _count_tokens(self, lengths_of: Callable[[str], Ints]) -> Ints:
+        prompts, chosen, rejected = map(lengths_of, self._reads)
+        return self._within_width(prompts + chosen) + self._within_width(prompts + rejected)
 
     def _write_tokens(self, call: RecipeCall) -> None:
         chosen, rejected = (read_tokens(call, key) for key in self._reads[1:])

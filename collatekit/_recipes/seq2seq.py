@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -12,7 +12,7 @@ import numpy as np
 from .._backends import Array, Backend
 from .._backends.torch_compile import uncompiled
 from .._base.errors import CollateError
-from .._base.offsets import offsets_of
+from .._base.offsets import Ints, offsets_of
 from .._base.options import arguments_of, integer
 from .._batches.view import BatchView
 from .._collator.base import takes_own_code
@@ -20,6 +20,7 @@ from .._layouts.batch_array import ALL, BatchArray, sample_axes
 from .._layouts.pad.rule import Pad, PadRule
 from .._layouts.pad.view import PaddedView, last_true
 from .._layouts.pad.write import require_truncate
+from .._layouts.positions import cut_to
 from .._layouts.rule import Place, Sibling
 from .._layouts.sequences import Sequences
 from .fields import RecipeCall
@@ -90,6 +91,10 @@ class Seq2Seq(TextRecipe):
             for key, options in self._per_token_options().items()
         }
         self._set(_labels_rule=labels, _rules=rules)
+
+    def _count_tokens(self, lengths_of: Callable[[str], Ints]) -> Ints:
+        labels = cut_to(lengths_of(LABELS), self._labels_rule.spec.widths[0].limit)
+        return super()._count_tokens(lengths_of) + labels
 
     def _write_tokens(self, call: RecipeCall) -> None:
         batch, ids, labels, extent = call.made, None, None, None

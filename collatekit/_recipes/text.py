@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, ClassVar
@@ -25,6 +25,7 @@ from .._layouts.arrangement import Extent
 from .._layouts.array_rule import ArrayRule
 from .._layouts.packed.rule import check_token_options, padded_options
 from .._layouts.pad.rule import Pad, PadRule
+from .._layouts.positions import count_positions, cut_to
 from .._layouts.rule import Place, Rule
 from .._layouts.sequences import Sequences
 from .._layouts.settings import Settings, as_rules, freeze_rules, require_filler
@@ -115,6 +116,18 @@ class TextRecipe(WidthOptions, BaseCollator):
         if type(samples) is not list or not samples:
             samples = as_samples(samples)
         return self._planner.run(samples).batch
+
+    def _count_positions(self, samples: Sequence[Any]) -> Ints:
+        positions, values = self._planner.count_positions(samples)
+        absent = [None] * len(samples)
+        return positions + self._count_tokens(lambda key: count_positions(values.get((key,), absent)))
+
+    def _count_tokens(self, lengths_of: Callable[[str], Ints]) -> Ints:
+        """Return each sample's real tokens in the batch, given a function from a key to the samples' lengths there."""
+        return self._within_width(lengths_of(IDS))
+
+    def _within_width(self, lengths: Ints) -> Ints:
+        return cut_to(lengths, self._ids_rules["int64"].spec.widths[0].limit)
 
     def _steps(self, keys: Collection[Any], own: Collection[Any], others: list[RecipeStep]) -> list[RecipeStep]:
         """Declare the plan for samples with these keys. `others` are the steps of the fields that are not `own`."""

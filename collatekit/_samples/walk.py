@@ -56,6 +56,12 @@ class Record(NamedTuple):
 Structure = Leaf | Record
 
 
+def leaves_of(structure: Structure) -> list[Leaf]:
+    if isinstance(structure, Leaf):
+        return [structure]
+    return [leaf for child in structure.children for leaf in leaves_of(child)]
+
+
 class CarriedKey(NamedTuple):
     """The key of a field's second use, as a sibling's mask, where the field also has a rule of its own."""
 

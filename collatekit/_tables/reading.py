@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import deque
 from collections.abc import Mapping
 from itertools import islice
 from typing import Any
@@ -20,6 +21,7 @@ from .polars import read_polars
 from .whole import Records, Whole
 
 EMPTY_BATCH = "the batch is empty; expected at least one sample."
+_LAZY = "found a LazyFrame, which holds no rows yet.\nCall collect() on it."
 _KINDS = {
     "pyarrow": {"Table": "table", "RecordBatch": "table", "Array": "column", "ChunkedArray": "column"},
     "polars": {"DataFrame": "table", "Series": "column", "LazyFrame": "lazy"},
@@ -72,7 +74,7 @@ def _read_table(table: Any, path: Path, limit: int | None) -> Records:
     if len(path) > MAX_DEPTH:
         raise CollateError(TOO_DEEP, path=path)
     if kind == "lazy":
-        raise CollateError("found a LazyFrame, which holds no rows yet.\nCall collect() on it.", path=path)
+        raise CollateError(_LAZY, path=path)
     if kind == "table" and library == "pyarrow":
         columns = read_arrow_table(_head(table, limit), path)
     elif hasattr(table, "with_format") and hasattr(table, "__len__") and not hasattr(table, "keys"):
@@ -81,14 +83,19 @@ def _read_table(table: Any, path: Path, limit: int | None) -> Records:
         names = _names(table, library, kind)
         require_distinct(names, path)
         columns = {name: read_column(table[name], (*path, name), limit) for name in names}
-    first = next(iter(columns), None)
-    count = len(columns.get(first, ()))
-    for name, values in columns.items():
-        if len(values) != count:
-            raise CollateError(f"{len(values)} rows, but column {first!r} has {count}.", path=(*path, name))
+    count = _common_count({name: len(values) for name, values in columns.items()}, path)
     if not count:
         raise CollateError(EMPTY_BATCH)
     return Records(columns, count)
+
+
+def _common_count(counts: dict[Any, int], path: Path) -> int:
+    """Return the number of rows that all columns have."""
+    first = next(iter(counts), None)
+    for name, count in counts.items():
+        if count != counts[first]:
+            raise CollateError(f"{count} rows, but column {first!r} has {counts[first]}.", path=(*path, name))
+    return counts.get(first, 0)
 
 
 def _head(rows: Any, limit: int | None) -> Any:
@@ -146,3 +153,31 @@ def _read_array(array: Any, path: Path) -> Any:
     if not count:
         return []
     return Arrays(count, [np.asarray(array) if place is HOST else array], shape)
+
+
+def count_rows(table: Any, path: Path = ()) -> int:
+    """Return the rows of a table, a mapping of columns or a column, without reading any."""
+    if len(path) > MAX_DEPTH:
+        raise CollateError(TOO_DEEP, path=path)
+    if table_kind(type(table))[1] == "lazy":
+        raise CollateError(_LAZY, path=path)
+    if _is_mapping_of_columns(table):
+        return _common_count({name: count_rows(table[name], (*path, name)) for name in table.keys()}, path)  # noqa: SIM118
+    if is_array(table) and table.ndim:
+        return int(table.shape[0])
+    if isinstance(table, str | bytes | deque) or is_array(table) or not hasattr(table, "__getitem__"):
+        raise CollateError(f"found {type(table).__name__}, but expected a list of the samples' values.", path=path)
+    return len(table)
+
+
+def slice_rows(table: Any, rows: slice) -> Any:
+    """Return these rows of what `count_rows` takes, in the same form."""
+    if _is_mapping_of_columns(table):
+        return {name: slice_rows(table[name], rows) for name in table.keys()}  # noqa: SIM118
+    if hasattr(table, "iloc"):
+        return table.iloc[rows]
+    return table[rows, ...] if is_array(table) else table[rows]
+
+
+def _is_mapping_of_columns(table: Any) -> bool:
+    return hasattr(table, "keys") and not hasattr(table, "iloc")

@@ -1,5 +1,7 @@
 """A jitted step on four devices compiles once for each pair of a number of rows and a width."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -78,3 +80,19 @@ def test_packed_rows_and_their_mask_compile_once_for_each_number_of_rows(shardin
         assert int(pairs(batch)) == sum(length * (length + 1) // 2 for length in LENGTHS[:count])
     assert rows == set(ROWS)
     assert len(compilations) == len(ROWS)
+
+
+@pytest.mark.parametrize("is_sharded", [False, True])
+def test_map_compiles_once_for_each_bucket_and_may_donate_its_batch(sharding, compilations, is_sharded):
+    place = {"device": sharding} if is_sharded else {"backend": "jax"}
+    collator, shapes = ck.Collator({"ids": ck.Pad(buckets=WIDTHS, mask=True)}, rows=16, **place), set()
+
+    @partial(jax.jit, donate_argnums=0)
+    def model(batch):
+        shapes.add(batch["ids"].shape)
+        return batch["ids"].cumsum(1), ~batch["ids_mask"], ~batch["row_mask"]
+
+    found = list(collator.map(model, [{"ids": ids} for ids in DOCUMENTS], like=("ids", "ids", None)))
+    assert shapes == {(16, width) for width in WIDTHS} and len(compilations) == len(WIDTHS)
+    assert [np.asarray(sums).tolist() for sums, _, _ in found] == [ids.cumsum().tolist() for ids in DOCUMENTS]
+    assert all(isinstance(sums, jax.Array) for sums, _, _ in found)

@@ -281,3 +281,17 @@ def test_the_core_gives_arrows_memory_back():
             )
         gc.collect()
     assert pool.bytes_allocated() - before < 2 * column.get_total_buffer_size() + 20_000
+
+
+@every_library
+def test_map_reads_a_table_a_buffer_at_a_time(convert):
+    rows = [[n] * (n % 3 + 1) for n in range(10)]
+    table = convert(pa.table({"ids": pa.array(rows, INTS), "name": list("abcdefghij")}))
+    collator = ck.Collator({"ids": ck.Pad(mask=True)})
+    found = list(collator.map(lambda it: (it["ids"], it["name"]), table, like=("ids", None), buffer=4, max_padding=1))
+    assert [(ids.tolist(), name) for ids, name in found] == list(zip(rows, "abcdefghij", strict=True))
+    assert found[0][0].dtype == collator.from_columns(table)["ids"].dtype
+    assert list(ck.Collator().map(lambda names: names, table["name"], buffer=4)) == list("abcdefghij")
+    results = collator.map(lambda it: it["ids"], convert(pa.table({"ids": pa.array([*rows, None], INTS)})), buffer=4)
+    with pytest.raises(ck.CollateError, match="sample 10, field"):
+        list(results)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._backends import Array
 from ..._base.dtypes import info
+from ..._base.errors import overfull
 from ..._base.offsets import Ints, offsets_of
 from ..._columns.column import ArrayColumn, Column, FlatColumn, PartsColumn
 from ..._columns.destination import Destination
@@ -133,11 +134,9 @@ class Joining(Arrangement):
         width = self.width
         if width.limit is not None and total + self.spare > width.limit:
             room = ", and one is kept for filler indices to point at" if self.spare else ""
-            raise field.error(
-                int(lengths.argmax()),
-                f"this is the longest sample, and all hold {total} elements{room}, "
-                f"but {width.limit_name} is {width.limit}.\nRaise it, or use fewer samples.",
-            )
+            problem = f"this is the longest sample, and all hold {total} elements{room}, "
+            problem += f"but {width.limit_name} is {width.limit}.\nRaise it, or use fewer samples."
+            raise overfull(field.error(int(lengths.argmax()), problem))
         return width.fit(total + self.spare)
 
 

@@ -21,6 +21,7 @@ from ..array_rule import NO_TYPE, missing_leader
 from ..batch_array import BatchArray
 from ..bundles import Padded
 from ..index_dtype import checked_index_dtype
+from ..positions import count_in_sequences
 from ..rule import Place, Rule, Sibling
 from ..settings import NO_FILLER_ROWS
 from ..view import FieldView
@@ -97,6 +98,10 @@ class SequenceRowsRule(BySequence):
         if self.leader is None:
             rule.roles = (*rule.roles, "counts")
         return rule
+
+    def count_positions(self, values: Sequence[Any]) -> Ints:
+        spec = cast(Any, self.inner).spec
+        return count_in_sequences(values, spec.axes, spec.widths)
 
     def carried_mask_rule(self) -> Rule:
         return BySequence(self.options, self.inner.carried_mask_rule())

@@ -77,6 +77,12 @@ class SequenceRowsView(FieldView):
             extras["counts"] = Blocks([view.added_counts for view in views]).concat()
         return values, extras
 
+    def require_lengths(self) -> None:
+        self.inner.require_lengths()
+
+    def require_no_guess(self) -> None:
+        self.inner.require_no_guess()
+
     def valid_mask(self) -> Array:
         return self.inner.valid_mask()
 

@@ -10,6 +10,7 @@ from typing import Any, get_args
 from ..._backends.torch_compile import uncompiled
 from ..._base.dtypes import name_of
 from ..._base.errors import CollateError
+from ..._base.offsets import Ints
 from ..._base.options import choice
 from ..._columns.field import Field
 from ..._columns.reading import read
@@ -18,6 +19,7 @@ from ..array_rule import ArrayOptions, ArrayRule, missing_leader
 from ..bundles import Padded
 from ..fill import normalize_fill
 from ..index_dtype import normalize_index_dtype
+from ..positions import count_in_sequences, count_positions
 from ..routes import routes_for
 from ..rule import CompiledStep, Place, Rule, Sibling, rule_for
 from ..view import FieldView
@@ -162,6 +164,10 @@ class PadRule(ArrayRule):
         if write is None or self.leader is None or len(self.spec.axes) == 1:
             return write
         return lambda table, rows, extent, *rest: write(table, rows, _for_axes(extent, len(self.spec.axes)), *rest)
+
+    def count_positions(self, values: Sequence[Any]) -> Ints:
+        count = count_in_sequences if self.options.nested else count_positions
+        return count(values, self.spec.axes, self.spec.widths)
 
     def carried_mask_rule(self) -> Rule:
         mask = self._carried(marks_padding=False)

@@ -150,6 +150,17 @@ class PaddedView(FieldView):
             raise CollateError(f"{purpose}, but the batch does not tell them.\nCollate with mask=True or lengths=True.")
         return self.lengths
 
+    def require_lengths(self) -> None:
+        self.required_lengths("like= needs the lengths of its field")
+
+    def require_no_guess(self) -> None:
+        if self.overhang:
+            raise CollateError(
+                f"its width {self.widths} is more than the {self.led_widths} of the field it is like.\n"
+                "For generated text, write Generated(field). If it has no entry for each token, leave it out of like=. "
+                "Otherwise give its axes or lengths: Like(field, axis=, lengths=)."
+            )
+
     def _read_lengths(self) -> Ints | None:
         shape, leader = (*self.lead, len(self.axes)), self.leader
         if self.given_lengths is not None:
