@@ -80,7 +80,9 @@ def test_any_batch_and_any_tree_of_outputs():
 @pytest.mark.parametrize(
     ("model", "like", "message"),
     [
-        (lambda batch: batch["x"], None, "expected a dict"),
+        (lambda batch: "text", None, "expected a dict"),
+        (lambda batch: batch["x"], None, "like='input_ids'"),
+        (lambda batch: batch["x"], {"out": "x"}, "gave one array"),
         (lambda batch: {"loss": np.float32(1)}, None, "more than its loss"),
         (lambda batch: {"out": batch["x"]}, None, r"sample 1.*like=\{'out'"),
         (lambda batch: {"out": batch["x"]}, {"typo": "x"}, "like= names"),
@@ -109,3 +111,60 @@ def test_the_documents_of_a_flattened_sample_are_each_run_alone():
     samples = [{"input_ids": [1, 2, 3, 4], "seq_lengths": [2, 2]}, {"input_ids": [0, 0], "seq_lengths": [2]}][::-1]
     with pytest.raises(ck.CollateError, match=r"(?s)sample 1.*attend to each other"):
         ck.check(ck.CausalLM(9, flatten=True), lambda it: {"states": it["input_ids"].cumsum(1)}, samples, like=LIKE)
+
+
+def test_a_model_may_give_one_array_or_a_tuple():
+    for collator in ck.Seq2Seq(0), ck.Collator({"input_ids": ck.Pad(mask=True)}):
+        samples = [{"input_ids": row} for row in ROWS]
+        assert ck.check(collator, lambda it: it["input_ids"], samples, like="input_ids") == 0
+        assert (
+            ck.check(collator, lambda it: (it["input_ids"], it["input_ids"][:, 0]), samples, like=("input_ids", None))
+            == 0
+        )
+        with pytest.raises(ck.CollateError, match="sample 1: in a batch, this output differs"):
+            ck.check(collator, lambda it: it["input_ids"].mean(1), samples)
+
+
+def by_hand(lib, side, has_positions=True):
+    """A collate function as people write them: it pops the samples' keys, and pads their lists in place."""
+
+    def collate(samples):
+        rows = [sample.pop("ids") for sample in samples]
+        width = max(map(len, rows))
+        for row in rows:
+            at = 0 if side == "left" else len(row)
+            row[at:at] = [0] * (width - len(row))
+        real = np.array(rows) > 0
+        positions = real.cumsum(1) - 1 if has_positions else np.indices(real.shape)[1]
+        return {"input_ids": lib(rows), "attention_mask": lib(real), "position_ids": lib(positions)}
+
+    return collate
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_a_collate_function_is_audited(lib, side):
+    samples = [{"ids": list(row)} for row in ROWS]
+    assert ck.check(by_hand(lib, side), encoder(lib), samples, side=side) < 1e-6
+    assert samples == [{"ids": row} for row in ROWS]
+    with pytest.raises(ck.CollateError, match="The mask is ignored"):
+        ck.check(by_hand(lib, side), encoder(lib, heeds_mask=False), samples, side=side)
+    with pytest.raises(ck.CollateError, match=f"pass side='{side}'"):
+        ck.check(by_hand(lib, side), encoder(lib), samples, side="left" if side == "right" else "right")
+
+
+def test_left_padding_without_positions_is_found_in_a_collate_function(lib):
+    with pytest.raises(ck.CollateError, match="Likely causes:\n- Left padding without positions") as caught:
+        ck.check(by_hand(lib, "left", False), encoder(lib), [{"ids": row} for row in ROWS], side="left")
+    assert caught.value.sample in (1, 2)
+
+
+def test_what_check_says_of_other_collate_functions():
+    rng = np.random.default_rng(0)
+    assert ck.check(np.stack, lambda it: it.sum(2), rng.random((3, 2, 2))) == 0
+    assert ck.check(ck.Seq2Seq(0).then(lambda it: it["input_ids"]), lambda it: it[:, :, None] * it[:, None], ROWS) == 0
+    with pytest.warns(ck.CollateWarning, match="as wide alone"):
+        ck.check(lambda rows: ck.pad(rows, length=9).values, lambda it: it.mean(1), ROWS)
+    with pytest.raises(ck.CollateError, match="draws at random"):
+        ck.check(lambda rows: ck.pad(rows).values + rng.random(), lambda it: it, ROWS)
+    with pytest.raises(ck.CollateError, match="a row for each sample"):
+        ck.check(np.concatenate, lambda it: it, ROWS)

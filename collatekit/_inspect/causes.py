@@ -15,12 +15,15 @@ from .._layouts.pad.flatten_view import SequenceRowsView
 from .._layouts.pad.view import PaddedView
 
 DROPOUT = "The model gives two results for one batch: dropout or other noise is on. Call eval(), or turn training off."
+DRAWS = "The collate function draws at random, so a sample differs from call to call. Turn its augmentation off."
+AS_WIDE_ALONE = "a sample is as wide alone as in the batch. Vary the lengths, and leave out options that fix the width"
 _TOGETHER = (
     "Documents that share a row attend to each other. An all-ones attention_mask joins them, as does use_cache=True "
     "in transformers. Pass position_ids and no 2-D mask, or the mask that segment_mask makes."
 )
 _NO_ATTENTION = (
-    "State-space, convolution and linear attention layers, and ALiBi, read no documents from positions. Pad for those."
+    "State-space, convolution and linear attention layers, and ALiBi, read no documents from positions, and nor do "
+    "recurrent layers. With those, only a row's first document is right. Pad for them."
 )
 _NO_LIKE = "The output has an entry for each token, but like= does not name its field."
 _FLASH = "Flash attention reads packed rows only by cu_seq_lens_q and its kin: pass cu_seq_lens=True."
@@ -33,6 +36,7 @@ _POSITIONS = (
 _MEAN = "A mean, sum or maximum runs over padding. Multiply by the mask, and divide by the mask's sum."
 _MASK = "The mask is ignored: the model is not given it, or some layer does not use it."
 _NO_MASK = "The batch has padding, but no mask for the model: give the rule mask=True."
+_OTHER_SIDE = "The function pads on the other side. Then pass side={!r} to check."
 _ACROSS = "Something works across samples, such as batch normalization in training, or indices that were not shifted."
 _ROUNDING = "If the difference is small, it may be rounding in half precision. Then raise the tolerance."
 
@@ -61,13 +65,20 @@ def likely_causes(view: BatchView, batch: Any, is_by_token: bool) -> list[str]:
     return [cause for cause in applies if applies[cause]] + [_ACROSS, _ROUNDING]
 
 
+def causes_in_function(side: str) -> list[str]:
+    """Return the explanations for a collate function that is said to pad on this side."""
+    if side == "left":
+        return [_POSITIONS, _MASK, _MEAN, _OTHER_SIDE.format("right"), _ACROSS, _ROUNDING]
+    return [_MASK, _MEAN, _OTHER_SIDE.format("left"), _ACROSS, _ROUNDING]
+
+
 def blind_spot(view: BatchView, alone: Sequence[BatchView]) -> str | None:
     """Return why this batch cannot show a fault that batching causes, or None if it can."""
     if view.segments is not None:
         rows = np.unique(view.segments.pieces[:2], axis=1)[1]
         return "no two samples share a packed row. Use shorter ones" if len(set(rows.tolist())) == len(rows) else None
     if _widths(view) and all(_widths(each) == _widths(view) for each in alone):
-        return "a sample is as wide alone as in the batch. Vary the lengths, and leave out options that fix the width"
+        return AS_WIDE_ALONE
     return None
 
 
