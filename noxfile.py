@@ -162,7 +162,7 @@ def containers(session):
 def pipelines(session):
     """Conversions between libraries, real models and other loaders, and the whole manual."""
     packages = ["transformers", "trl", "accelerate", "datasets", "grain", "torchdata", "ray[data]", "pillow", *TABLES]
-    packages.append("lightning")
+    packages += ["lightning", "onnxruntime"]
     paths = [
         "tests/with_models",
         "tests/with_pipelines",
@@ -277,6 +277,7 @@ def docs(session):
 def bench(session):
     """The benchmarks, on a quiet machine. Arguments go to `python -m bench`."""
     session.install(TORCH, "jax", "transformers", "trl", "grain", "torch_geometric", *TABLES, "matplotlib", "pytest")
+    session.install("sentence-transformers")
     session.install("-e", ".")
     session.install("--no-deps", "lhotse")  # its sampler runs without torchaudio
     session.install("audioread", "click", "cytoolz", "intervaltree", "soundfile", "tabulate")

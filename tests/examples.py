@@ -34,6 +34,8 @@ EXAMPLES = {
         "span_corruption",
         "whole_words",
         "hard_negatives",
+        "embeddings",
+        "generate",
     ],
     "pipelines": ["hf_datasets", "grain_loader", "ray_data", "table_loader", "pack_corpus", "pack_corpus_ray"],
 }
