@@ -424,6 +424,19 @@ class BaseCollator(Extensible):
         return batch
 
 
+if TYPE_CHECKING:
+
+    @dataclass(frozen=True, repr=False, eq=False)
+    class DictCollator(BaseCollator):
+        """For type checkers, a collator whose batches are dicts."""
+
+        def __call__(self, samples: Iterable[Any], *, seed: int | None = None) -> dict[str, Any]: ...
+        def from_columns(self, columns: Any) -> dict[str, Any]: ...
+
+else:
+    DictCollator = BaseCollator
+
+
 def _listed_batches(batches: Any) -> list[Any]:
     if type(batches) is not list:
         if not is_iterable(batches) or is_array(batches) or kind_of(type(batches)) not in ("tuple", "list", "object"):

@@ -2,13 +2,32 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-from .._backends import Array
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
 
-class Padded(NamedTuple):
-    """A padded batch.
+class SomeArray(Protocol):
+    """What type checkers take for an array. Lists, NumPy's scalars and tables lack one of these."""
+
+    @property
+    def dtype(self) -> Any: ...
+
+    @property
+    def ndim(self) -> int: ...
+
+    def __len__(self) -> int: ...
+
+
+if TYPE_CHECKING:  # `typing` has defaults only from Python 3.13, and every type checker brings this module
+    import typing_extensions
+
+    ArrayType = typing_extensions.TypeVar("ArrayType", covariant=True, default=Any)
+else:
+    ArrayType = TypeVar("ArrayType", covariant=True)
+A = TypeVar("A", bound=SomeArray)  # the samples' type, which a result has too
+
+
+class Padded(NamedTuple, Generic[ArrayType]):
+    """A padded batch. It is generic in its arrays' type, as in `Padded[torch.Tensor]`.
 
     Attributes:
         values: The samples and the fill, of shape `(B, ...)`.
@@ -21,12 +40,12 @@ class Padded(NamedTuple):
         ([5, 6, 7], [2, 1])
     """
 
-    values: Array
-    mask: Array
-    lengths: Array
+    values: ArrayType
+    mask: ArrayType
+    lengths: ArrayType
 
 
-class Ragged(NamedTuple):
+class Ragged(NamedTuple, Generic[ArrayType]):
     """A joined batch. Sample `i` lies from `offsets[i]` to `offsets[i + 1]` on the joined axis.
 
     Attributes:
@@ -38,5 +57,5 @@ class Ragged(NamedTuple):
         [[5, 6], [7, 0]]
     """
 
-    values: Array
-    offsets: Array
+    values: ArrayType
+    offsets: ArrayType

@@ -13,7 +13,7 @@ from .._base.options import integer
 from .._base.row_counts import RowCounts
 from .._batches.token_batches import open_packed
 from .._batches.view import BatchView
-from .._collator.base import BaseCollator, takes_own_code
+from .._collator.base import DictCollator, takes_own_code
 from .._columns.sources import as_samples
 from .._layouts.packed.rule import PackedRule, check_token_options, padded_options
 from .._layouts.pad.rule import Pad
@@ -33,7 +33,7 @@ _OVERFLOW_FIX = "Raise the length, or choose overflow='truncate' or overflow='sp
 
 @takes_own_code
 @dataclass(frozen=True, repr=False, eq=False)
-class Pack(BaseCollator):
+class Pack(DictCollator):
     """Packs samples into rows of one length. It is called, unbatches and splits like a `Collator`.
 
     Args:

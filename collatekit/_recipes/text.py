@@ -18,7 +18,7 @@ from .._base.options import choice, integer
 from .._base.warn import warn
 from .._batches.opening import open_batch
 from .._batches.view import BatchView
-from .._collator.base import BaseCollator
+from .._collator.base import DictCollator
 from .._collator.planner import add_row_mask
 from .._columns.sources import as_samples
 from .._layouts.arrangement import Extent
@@ -46,7 +46,7 @@ FOLLOWS = Pad(like=IDS)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class TextRecipe(WidthOptions, BaseCollator):
+class TextRecipe(WidthOptions, DictCollator):
     pad_id: int
     rules: Mapping[Any, Any] | None = field(default=None, kw_only=True)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from ..._columns.sources import field_of
 from ..._native import Table
 from ..arrangement import Extent
 from ..array_rule import ArrayOptions, ArrayRule, missing_leader, read_carried_mask
-from ..bundles import Ragged
+from ..bundles import A, Ragged
 from ..fill import normalize_fill
 from ..index_dtype import normalize_index_dtype
 from ..positions import count_positions
@@ -242,6 +242,10 @@ def _joining(axis: int) -> Joining:
     return Joining(axis, ("values", "offsets"))
 
 
+@overload
+def concat(arrays: Iterable[A], *, axis: int = 0) -> Ragged[A]: ...
+@overload
+def concat(arrays: Iterable[Any], *, axis: int = 0) -> Ragged[Any]: ...
 @uncompiled
 def concat(arrays: Iterable[Any], *, axis: int = 0) -> Ragged:
     """Join samples along one of their axes. All other axes must agree.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 from ..._backends import HOST, Array, is_array, library_of
 from ..._backends.layout import start_of
@@ -16,7 +16,7 @@ from ..._columns.destination import MAX_BYTES, require_affordable
 from ..._columns.reading import read, read_for_kernel
 from ..._columns.sources import field_of
 from ..batch_array import BatchArray, host_integers, windows
-from ..bundles import Padded, Ragged
+from ..bundles import A, Padded, Ragged
 from ..fill import kind_of_fill, normalize_fill
 from ..routes import routes_for
 from ..stack.rule import stack
@@ -41,6 +41,25 @@ def _padding(**options: Any) -> Padding:
     return _paddings.keep(key, Padding(spec, fill, Padded._fields, bool(options["batch_first"])))
 
 
+class PadOptions(TypedDict, total=False):
+    """The keywords of `pad`, for its overloads."""
+
+    axis: int | Sequence[int]
+    side: Sides
+    length: PerAxis
+    max_length: PerAxis
+    multiple_of: PerAxis
+    buckets: Iterable[int] | None
+    truncate: End | None
+    batch_first: bool
+    max_bytes: int
+    mode: Mode
+
+
+@overload
+def pad(arrays: Iterable[A], fill: Any = 0, **options: Unpack[PadOptions]) -> Padded[A]: ...
+@overload
+def pad(arrays: Iterable[Any], fill: Any = 0, **options: Unpack[PadOptions]) -> Padded[Any]: ...
 @uncompiled
 def pad(
     arrays: Iterable[Any],
@@ -98,6 +117,14 @@ def pad(
     return Padded._make(padding.write(column))
 
 
+@overload
+def unpad(
+    values: A, lengths: Any, *, axis: int | Sequence[int] = 0, side: Sides = "right", batch_first: bool = True
+) -> list[A]: ...
+@overload
+def unpad(
+    values: Any, lengths: Any, *, axis: int | Sequence[int] = 0, side: Sides = "right", batch_first: bool = True
+) -> list[Any]: ...
 @uncompiled
 def unpad(
     values: Array,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ..._columns.field import Field
 from ..._columns.reading import read
 from ..._columns.sources import field_of
 from ..array_rule import ArrayOptions, ArrayRule, read_carried_mask
-from ..bundles import Padded
+from ..bundles import A, Padded
 from ..fill import normalize_fill
 from ..rule import CompiledStep, Place, Rule, Sibling, rule_for
 from ..view import FieldView, StackedView
@@ -98,6 +98,10 @@ def _stacking(axis: int) -> Stacking:
     return Stacking(axis)
 
 
+@overload
+def stack(arrays: Iterable[A], *, axis: int = 0) -> A: ...
+@overload
+def stack(arrays: Iterable[Any], *, axis: int = 0) -> Any: ...
 @uncompiled
 def stack(arrays: Iterable[Any], *, axis: int = 0) -> Array:
     """Stack samples of one shape along a new axis, which is `axis` of the result.
