@@ -168,3 +168,17 @@ def test_what_check_says_of_other_collate_functions():
         ck.check(lambda rows: ck.pad(rows).values + rng.random(), lambda it: it, ROWS)
     with pytest.raises(ck.CollateError, match="a row for each sample"):
         ck.check(np.concatenate, lambda it: it, ROWS)
+
+
+def test_check_passes_nothing_that_it_did_not_compare():
+    collator, table = ck.Collator({"ids": ck.Pad(side="left", mask=True)}), {"ids": ROWS}
+    with pytest.warns(ck.CollateWarning, match=r"skips the lists \['mean'\]"):
+        ck.check(collator, lambda it: {"sum": it["ids"].sum(1), "mean": it["ids"].mean(1).tolist()}, table)
+
+    def generate(batch):
+        return np.column_stack([batch["ids"], 50_000 + batch["ids_mask"].all(1)])
+
+    with pytest.raises(ck.CollateError, match="sample 1: in a batch, this output differs"):
+        ck.check(collator, generate, table, like=ck.Generated("ids"))
+    with pytest.raises(ck.CollateError, match="need one of our collators"):
+        ck.check(collator.then(dict), generate, table, like=ck.Generated("ids"))

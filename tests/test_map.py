@@ -222,7 +222,7 @@ def test_samples_of_like_sizes_go_together():
         (ck.Collator({"x": ck.Pad(axis=(1, 2))}), {"x": np.ones((3, 2, 4))}, 8),
         (ck.Collator({"x": ck.Pad(axis=-1)}), {"x": [[1, 2, 3]] * 2}, 3),
         (ck.Collator({"x": ck.Pad(max_length=5, truncate="left")}), {"x": range(99)}, 5),
-        (ck.Collator({"x": ck.Pad(nested=True)}), {"x": [[1, 2], [3]]}, 3),
+        (ck.Collator({"x": ck.Pad(nested=True)}), {"x": [[1, 2], [3, 4]]}, 4),
         (ck.Collator({"x": ck.Pad(nested=True, flatten=True)}), {"x": np.ones((2, 3))}, 6),
         (ck.Collator({"x": {"box": ck.Concat()}}), {"x": [{"box": [1, 2]}] * 3}, 3),
         (ck.Collator(default=ck.Pad(mask=True)), {"x": [1, 2], "x_mask": [1, 1], "text": "abc"}, 2),
@@ -230,7 +230,7 @@ def test_samples_of_like_sizes_go_together():
         (ck.CausalLM(0, eos_id=9), {IDS: [1, 2], "labels": [1, 2], "attention_mask": [1, 1]}, 3),
         (ck.Seq2Seq(0), {IDS: [1, 2], "labels": [1, 2, 3]}, 5),
         (ck.Seq2Seq(0, source="x", rules={"x": ck.Pad()}), {"x": [1.0] * 4, "labels": [1]}, 5),
-        (ck.Preference(0), {"prompt_ids": [1], "chosen_ids": [2, 3], "rejected_ids": [4]}, 5),
+        (ck.Preference(0), {"prompt_ids": [1], "chosen_ids": [2, 3], "rejected_ids": [4, 5]}, 6),
         (ck.Pack(4, overflow="truncate"), {IDS: [1] * 9}, 4),
     ],
     ids=repr,
@@ -419,3 +419,61 @@ def test_arguments_are_checked_at_the_call(options):
 def test_a_bad_size_names_its_sample():
     found, error = until_error(PADDED.map(numbers, documents([1] * 5), size=lambda it: 2 - it["n"]))
     assert found == [0, 1, 2] and str(error).startswith("sample 3: its size is -1")
+
+
+@pytest.mark.parametrize(
+    ("collator", "first", "second"),
+    [
+        (ck.Collator({"x": ck.Pad(), "y": ck.Pad()}), {"x": [1] * 9, "y": [1]}, {"x": [1], "y": [1] * 9}),
+        (ck.Collator({"x": ck.Pad(axis=(0, 1))}), {"x": np.ones((3, 4))}, {"x": np.ones((4, 3))}),
+        (ck.Collator({"x": ck.Pad(nested=True)}), {"x": [[1] * 4]}, {"x": [[1]] * 4}),
+        (ck.Collator({"x": ck.Pad()}), {"x": [1]}, {"x": []}),
+        (ck.Seq2Seq(0), {IDS: [1] * 9, "labels": [1]}, {IDS: [1], "labels": [1] * 9}),
+    ],
+    ids=repr,
+)
+def test_the_cap_counts_the_padding_of_every_field_and_axis(collator, first, second):
+    samples = [each | {"n": at} for at, each in enumerate([first, second] * 2)]
+    assert batches_of(collator, samples, max_padding=0) == [[0, 2], [1, 3]]
+    seen = []
+    until_error(collator.map(lambda it: seen.append(it["n"].tolist()) or it["n"], [*samples, None], max_padding=0))
+    assert seen == [[0, 2], [1, 3]]
+
+
+@pytest.mark.parametrize(
+    ("collator", "key", "samples"),
+    [
+        (ck.Collator({"x": ck.Pad(nested=True, flatten=True)}), "x", [{"x": [[1], [2]]}, {"x": []}]),
+        (ck.Collator({"x": ck.Concat(offsets=True)}), "x", [{"x": [1, 2]}, {"x": []}]),
+        (ck.CausalLM(0, rules={"x": ck.Media(9)}), "x", [{IDS: [9, 9], "x": [1, 2]}, {IDS: [1, 2]}]),
+    ],
+    ids=repr,
+)
+def test_an_output_for_each_element_is_not_taken_for_one_for_each_sample(collator, key, samples):
+    with pytest.raises(ck.CollateError, match="has 2 rows, but the batch has 1 samples"):
+        list(collator.map(lambda batch: batch[key], samples))
+
+
+def test_images_of_packed_rows_stay_with_their_samples():
+    recipe = ck.CausalLM(0, pack=4, rules={"x": ck.Media(9)})
+    samples = [{IDS: [9] + [1] * (at % 3 + 1), "x": [at]} for at in range(40)]
+    assert [int(each) for each in recipe.map(lambda batch: batch["x"], samples)] == list(range(40))
+    calls = []
+    list(recipe.map(lambda batch: calls.append(1) or batch[IDS], samples, like=IDS))
+    assert len(calls) < 12  # with no output to cut by row, batches need not shrink
+
+
+def test_memory_that_the_source_or_the_function_reuses():
+    frame, out = np.zeros(1), np.zeros((2, 1))
+
+    def frames():
+        for at in range(4):
+            frame[:] = at
+            yield frame
+
+    def model(batch):
+        out[:] = batch
+        return [{"x": row} for row in out]
+
+    found = list(ck.Collator(edit=lambda sample, rng: sample.copy()).map(model, frames(), max_rows=2))
+    assert [each["x"].item() for each in found] == [0, 1, 2, 3]

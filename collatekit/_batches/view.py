@@ -208,7 +208,7 @@ class BatchView:
         """Return the view of the field with this key or path, for an output to follow."""
         views = {leaf.path: leaf.view for leaf in self.leaves}
         if (view := views.get((field,)) or views.get(field)) is None:
-            raise CollateError(f"like= names {field!r}, which is no array field of the batch.")
+            raise CollateError(f"like= names {field!r}, which is no array field of the batch that outputs can follow.")
         return view
 
     def unbatch(self) -> list[Any]:

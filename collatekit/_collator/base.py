@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 from .._backends import BackendName, is_array, normalize_destination
 from .._backends.torch_compile import uncompiled
 from .._base.errors import CollateError
-from .._base.offsets import Ints
 from .._base.options import Value, arguments_of, flag, is_iterable, is_key, optional_integer
 from .._base.row_counts import RowCounts, normalize_rows, row_counts
 from .._batches.parts import choose_groups, listed, order_of, place
@@ -22,6 +21,7 @@ from .._columns.sources import as_samples
 from .._fast.view_compiler import compile_view
 from .._fast.views import CompiledView, view_key
 from .._inference.start import MapOptions, start_map
+from .._layouts.positions import Positions
 from .._tables.reading import TableRows
 from .._tree import kind_of
 from .._workers.handover import hand_over
@@ -95,7 +95,6 @@ class BaseCollator(Extensible):
     _row_counts: ClassVar[RowCounts] = ()
     _views: ClassVar[Sequence[CompiledView]] = ()  # the latest. Threads need no lock, as each change is one assignment.
     _has_opened: ClassVar[bool] = False
-    _regroups_samples: ClassVar[bool] = False  # whether its batches' rows are not one for each sample
 
     def __post_init__(self) -> None:
         if type(self) is BaseCollator:
@@ -153,14 +152,19 @@ class BaseCollator(Extensible):
         """The keys that only some of its batches have."""
         return ()
 
-    def _count_positions(self, samples: Sequence[Any]) -> Ints:
-        """Return the sizes that `map` gives these samples by default."""
+    def _count_positions(self, samples: Sequence[Any]) -> dict[Any, Positions]:
+        """Return the samples' sizes in each field that counts towards their default size in `map`."""
         raise NotImplementedError
 
     @property
     def _costs_sum(self) -> bool:
         """Whether samples lie end to end, so that sorting them would save no padding."""
         return False
+
+    @property
+    def _regroups_samples(self) -> bool:
+        """Whether its batches have arrays with other rows than one for each sample."""
+        return True
 
     @property
     def _sample_row_counts(self) -> RowCounts:

@@ -11,12 +11,13 @@ from .._backends import BackendName
 from .._backends.torch_compile import uncompiled
 from .._base.errors import CollateError
 from .._base.memo import Memo, plain_key
-from .._base.offsets import Ints
 from .._base.options import choice, integer
 from .._batches.opening import open_batch
 from .._batches.view import BatchView
 from .._columns.destination import MAX_BYTES
 from .._columns.sources import as_samples
+from .._layouts.positions import Positions
+from .._layouts.rule import Rule
 from .._layouts.settings import Settings, as_rules, check_rule, freeze_rules, require_filler
 from .._tables.reading import TableRows
 from .._tree import kind_of
@@ -134,9 +135,16 @@ class Collator(BaseCollator):
     @property
     def _costs_sum(self) -> bool:
         rules = [rule for rule in self._planner.settings.all_rules() if rule.pads or rule.joins]
-        return bool(rules) and all([rule.joins or rule.has_row_for_each_sequence for rule in rules])
+        return bool(rules) and all(map(_lies_end_to_end, rules))
 
-    def _count_positions(self, samples: Sequence[Any]) -> Ints:
+    @property
+    def _regroups_samples(self) -> bool:
+        settings = self._planner.settings
+        if settings.implicit or any([rule.runs_user_code for rule in settings.all_rules()]):
+            return False  # such a batch may have no view
+        return any(map(_lies_end_to_end, settings.all_rules()))
+
+    def _count_positions(self, samples: Sequence[Any]) -> dict[Any, Positions]:
         return self._planner.count_positions(samples)[0]
 
     def _collate(self, samples: Any) -> Any:
@@ -151,6 +159,10 @@ class Collator(BaseCollator):
 
     def _open(self, batch: Any, like: Mapping[Any, Any] | None) -> BatchView:
         return open_batch(batch, self._planner.settings, like, None if self.rows is None else self.row_mask)
+
+
+def _lies_end_to_end(rule: Rule) -> bool:
+    return rule.joins or rule.has_row_for_each_sequence
 
 
 def _rule_of_type(cls: type, rule: Any) -> Any:

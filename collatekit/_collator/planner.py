@@ -17,6 +17,7 @@ from .._base.row_counts import RowCounts, fit_rows, spell_limit
 from .._columns.destination import MAX_BYTES, Destination
 from .._columns.field import follow_first_foreign
 from .._fast.plans import CompiledPlan, compile_plan, kind_of_call
+from .._layouts.positions import Positions, count_positions
 from .._layouts.settings import Settings
 from .._samples.plan import Call, plan_steps
 from .._samples.walk import Record, Structure, Walk, leaves_of
@@ -108,21 +109,21 @@ class Planner:
         follow_first_foreign(walk.arrays)
         return walk, structure
 
-    def count_positions(self, samples: Sequence[Any]) -> tuple[Ints, dict[Any, Sequence[Any]]]:
-        """Return each sample's positions in the padded and joined fields that follow no other.
+    def count_positions(self, samples: Sequence[Any]) -> tuple[dict[Any, Positions], Callable[[Any], Ints]]:
+        """Return the samples' sizes in the padded and joined fields that follow no other, by path and rule.
 
-        Also return the values of the other fields by their paths, for a recipe to count its tokens.
+        Also return a function from any other key to the samples' lengths there, for a recipe to count its tokens.
         """
         count = len(samples)
         walk, structure = self.walk(self.call_type(samples, count, count, None, Destination("numpy")))
-        total, others = np.zeros(count, np.int64), {}
+        found, others = {}, {}
         for rule, number, _ in leaves_of(structure):
             field = walk.fields[number]
             if rule and rule.leader is None and (positions := rule.count_positions(field.values)) is not None:
-                total += positions
+                found[field.path, rule] = positions
             else:
                 others[field.path] = field.values
-        return total, others
+        return found, lambda key: count_positions(others.get((key,), [None] * count)).real
 
     def steps_for(self, structure: Structure) -> list[Callable[[Any], None]]:
         """Return the plan for samples with this structure."""

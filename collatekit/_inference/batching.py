@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backends import Array
-from .._base.offsets import Ints
 from .._planning.budget import Sizes, count_joined, count_padded
+from .sizes import Measured
 
 
 class Limits(NamedTuple):
@@ -20,15 +20,17 @@ class Limits(NamedTuple):
 class BySize:
     """Padded batches, each of samples that are next to each other in size."""
 
-    def __init__(self, rows: Ints, sizes: Sizes, limits: Limits) -> None:
-        order = np.lexsort(-sizes.T[::-1])
-        by_size, sizes, start = rows[order].tolist(), sizes[order], 0
+    def __init__(self, measured: Measured, limits: Limits) -> None:
+        rows, sizes, extents = measured
+        order = np.lexsort(-np.hstack([sizes, *extents]).T[::-1])
+        by_size, sizes, extents = rows[order].tolist(), sizes[order], [each[order] for each in extents]
         self._batches: dict[int, list[int]] = {}  # by their first rows
-        is_full = _are_full_batches(sizes, limits)
+        is_full, start = _are_full_batches(sizes, limits) & (not extents), 0
         while start < len(by_size):
             count = limits.max_rows
             if not is_full.item(start):
-                count = count_padded(sizes[start : start + count], limits.budget, limits.max_padding)
+                run = slice(start, start + count)
+                count = count_padded(sizes[run], limits.budget, limits.max_padding, [each[run] for each in extents])
             self.put_back(sorted(by_size[start : start + count]))
             start += count
 
@@ -54,8 +56,8 @@ def _are_full_batches(sizes: Sizes, limits: Limits) -> Array:
 class InOrder:
     """Batches that cost the sum of their sizes, each of samples that are next to each other in the source."""
 
-    def __init__(self, rows: Ints, sizes: Sizes, limits: Limits) -> None:
-        self._rows, self._sizes, self._limits = rows, sizes, limits
+    def __init__(self, measured: Measured, limits: Limits) -> None:
+        self._rows, self._sizes, self._limits = measured.rows, measured.sizes, limits
         self._most = self._taken = limits.max_rows
 
     def take(self, first: int) -> list[int]:

@@ -14,9 +14,13 @@ from .._base.options import is_key
 from .._batches.view import output_view, records_of
 from .._layouts.batch_array import BatchArray
 from .._layouts.view import FieldView, StackedView
-from .._tree import RECORDS, Container, kind_of, openable_container
+from .._tree import RECORDS, Container, kind_of, map_arrays, openable_container
 
-_NAME_ITS_FIELD = "\nIf it has an entry for each token, element or sequence, name that field in like=."
+BY_CHANCE = "a field has as many entries as the batch has samples, so nothing tells which an output counts."
+_BY_ROW = (
+    "\nIf it has an entry for each token, element or sequence, name that field in like=. Otherwise give it one row for "
+    "each of the batch's, filler included: reshape the scores of several beams to (rows, beams)."
+)
 Leaders = dict[Any, FieldView | CollateError | None]  # by the parts of `like=`
 CopyEach = Callable[[list[Array]], list[Array]]
 
@@ -28,7 +32,9 @@ class Outputs:
     count: int  # of the samples
     rows: int  # that an output has if it follows no field, filler rows included
     leaders: Leaders
-    has_pairs: bool
+    has_pairs: bool = False
+    could_mislead: bool = False  # whether some field has `rows` entries that are not the samples'
+    has_cut_by_row: bool = False
 
     def split(self, outputs: Any, like: Any) -> list[Any]:
         """Return each sample's outputs, in the form that the function gave them for all."""
@@ -43,7 +49,7 @@ class Outputs:
             if value is None:
                 return [None] * self.count
             kind = kind_of(type(value))
-            if kind not in RECORDS and not (kind == "list" and like is not None):
+            if kind not in RECORDS and not (kind == "list" and like is not None and _is_list_of_arrays(value)):
                 return self._split_array(value, like) if is_array(value) else self._split_list(value, like)
             container = openable_container(value)
             assert container is not None
@@ -63,16 +69,16 @@ class Outputs:
     def _split_list(self, value: Any, like: Any) -> list[Any]:
         """Return the items of a list with one for each row, such as decoded texts."""
         if like is not None:
-            raise CollateError(f"like= names it, but it is {type(value).__name__} and no array.")
+            raise CollateError(f"like= names it, but it is {type(value).__name__} and no array.\nReturn an array.")
         if not isinstance(value, list | np.ndarray) or not getattr(value, "ndim", 1):
             raise _for_whole_batch(type(value).__name__)
-        if all([is_array(item) and item.ndim for item in value]) and len(value):
+        if _is_list_of_arrays(value):
             raise CollateError(
                 "found a list of arrays, which could be several outputs or hold one for each sample.\n"
                 "Return several outputs as a tuple, and a sample's own array in a dict: [{'x': x} for x in arrays]."
             )
-        rows = self._rows_to_cut(len(value), "")
-        return self._by_sample([value[row] for row in rows])
+        items = [value[row] for row in self._rows_by_count(len(value))]
+        return self._by_sample([map_arrays(_copy, it) if type(it) in (dict, list, tuple) else it for it in items])
 
     def _split_array(self, value: Any, like: Any) -> list[Any]:
         if not is_key(like):
@@ -81,11 +87,15 @@ class Outputs:
             raise _for_whole_batch("a single number")
         if getattr(value, "is_nested", False):  # torch's, whose rows have no padding
             entries = value.unbind()
-            return self._by_sample([entries[row].clone() for row in self._rows_to_cut(len(entries), "")])
+            return self._by_sample([entries[row].clone() for row in self._rows_by_count(len(entries))])
         array, copy_each = _to_cut(BatchArray(value))
-        view = StackedView(array) if like is None else self._follow(array, like)
-        pieces = view.samples(self._rows_to_cut(view.count, _NAME_ITS_FIELD if like is None else ""))
-        return self._by_sample(_copies(pieces, copy_each))
+        if like is None:
+            view: FieldView = StackedView(array)
+            rows = self._rows_by_count(value.shape[0])
+        else:
+            view = self._follow(array, like)
+            rows = self._rows_to_cut(view.count, "")
+        return self._by_sample(_copies(view.samples(rows), copy_each))
 
     def _follow(self, array: Array, like: Any) -> FieldView:
         if isinstance(leader := self.leaders[like], CollateError):
@@ -94,6 +104,13 @@ class Outputs:
         view.require_no_guess()
         view.resolve(self.rows)
         return view
+
+    def _rows_by_count(self, found: int) -> list[int] | range:
+        """Return the real rows of an output that follows no field, given how many it has."""
+        if self.could_mislead:
+            raise CollateError(f"{BY_CHANCE}\nReturn the same outputs for every batch.")
+        self.has_cut_by_row = True
+        return self._rows_to_cut(found, _BY_ROW)
 
     def _rows_to_cut(self, found: int | None, fix: str) -> list[int] | range:
         """Return an output's real rows, given how many it has. Those of pairs are all first ones, then all second."""
@@ -140,8 +157,8 @@ def read_leaders(names: list[Any], restore: Callable[[Any], Any], find: Callable
 
 def _for_whole_batch(what: str) -> CollateError:
     return CollateError(
-        f"found {what}, which has no entry for each sample.\n"
-        "Return only the outputs that have one, and for a loss, one for each sample."
+        f"found {what}, which has no entry for each sample that can be cut out.\n"
+        "Return only arrays and lists with one for each row. A loss needs reduction='none'."
     )
 
 
@@ -157,12 +174,22 @@ def _likes_by_key(like: Any, fields: Mapping[Any, Any], container: Container, pa
             raise CollateError(f"like= has {len(like)} entries for {len(fields)} outputs.\nWrite None for one by row.")
         return dict(zip(fields, like, strict=True))
     if like is not None and not path:
-        mirror = (like, *[None] * (len(fields) - 1)) if is_sequence else {next(iter(fields), "logits"): like}
+        mirror = {key: like if getattr(item, "ndim", 2) > 1 else None for key, item in fields.items()}
+        example = tuple(mirror.values()) if is_sequence else mirror
         raise CollateError(
-            f"the function returned a {container.cls.__name__}, but like= does not say which of its outputs follows "
-            f"that field.\nGive it the same form, as in like={mirror!r}."
+            f"the function returned a {container.cls.__name__}, but like= does not say which of its outputs follow "
+            f"that field.\nName it for each that does, as in like={example!r}."
         )
     return dict.fromkeys(fields, like)
+
+
+def _is_list_of_arrays(value: Any) -> bool:
+    return len(value) > 0 and all([is_array(item) and item.ndim for item in value])
+
+
+def _copy(array: Array) -> Array:
+    source = BatchArray(array)
+    return source.deliver(source.compute.copy(source.array))
 
 
 def _to_cut(source: BatchArray) -> tuple[Array, CopyEach]:

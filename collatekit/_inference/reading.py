@@ -27,6 +27,8 @@ def count_samples(samples: Any) -> int | None:
 
 
 def _is_columnar(samples: Any) -> bool:
+    if hasattr(samples, "with_format") and hasattr(samples, "num_rows") and not is_table(samples):
+        return samples.format["type"] in ("arrow", "pandas", "polars")  # a `datasets.Dataset` of one-row tables
     return is_table(samples) or table_kind(type(samples))[1] == "column"
 
 
@@ -45,12 +47,17 @@ class Buffer:
     If one of them is bad, the buffer ends before it and holds its `error`, so that all earlier results come first.
     """
 
-    def __init__(self, source: Iterator[Any], start: int, count: int) -> None:
+    def __init__(self, source: Iterator[Any], start: int, count: int, edit: Callable[[Any, int], Any] | None) -> None:
+        """Read up to `count` samples. Each is edited as it is read, so that an edit can copy what the source reuses."""
         self.start = start
         self.samples: list[Any] = []
         self.error: Exception | None = None
         try:
-            self.samples.extend(islice(source, count))  # it keeps what came before an error
+            if edit is None:
+                self.samples.extend(islice(source, count))  # it keeps what came before an error
+                return
+            for number, sample in enumerate(islice(source, count), start):
+                self.samples.append(edit(sample, number))
         except Exception as error:
             error.add_note(f"Raised while reading sample {start + len(self.samples)}.")
             self.error = error

@@ -12,6 +12,7 @@ from .batching import Limits
 from .outputs import names_in
 from .reading import count_samples, open_source
 from .run import Collating, Run
+from .sizes import OwnSize
 
 _MOST_BUFFERED = 2**40
 
@@ -41,7 +42,8 @@ def start_map(collating: Collating, function: Any, samples: Any, options: MapOpt
         raise CollateError(f"the budget has {len(budget)} parts, but a size has one.\nGive a size= with as many.")
     max_rows = min(optional_integer("max_rows", options.max_rows, 1) or buffer, buffer, *collating.row_counts[-1:])
     limits = Limits(max_rows, budget, padding_cap(options.max_padding))
-    run = Run(collating, function, options.size, limits, options.like, names, buffer)
+    size = None if options.size is None else OwnSize(options.size, budget)
+    run = Run(collating, function, size, limits, options.like, names, buffer)
     source = open_source(samples, buffer)
     if not flag("progress", options.progress):
         return run.results(source)

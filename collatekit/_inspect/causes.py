@@ -37,6 +37,8 @@ _MEAN = "A mean, sum or maximum runs over padding. Multiply by the mask, and div
 _MASK = "The mask is ignored: the model is not given it, or some layer does not use it."
 _NO_MASK = "The batch has padding, but no mask for the model: give the rule mask=True."
 _OTHER_SIDE = "The function pads on the other side. Then pass side={!r} to check."
+_LAST = "The model reads the last column, as logits[:, -1] and generate do, which is padding. Pad on the left."
+_SORTS = "The function reorders the samples, such as by length. Give check the samples in that order."
 _ACROSS = "Something works across samples, such as batch normalization in training, or indices that were not shifted."
 _ROUNDING = "If the difference is small, it may be rounding in half precision. Then raise the tolerance."
 
@@ -59,6 +61,7 @@ def likely_causes(view: BatchView, batch: Any, is_by_token: bool) -> list[str]:
         applies = {
             _POSITIONS: any(each.spec.side != "right" for each in padded),
             _MEAN: not is_by_token,
+            _LAST: not is_by_token and any(each.spec.side == "right" for each in padded),
             _MASK: any(each.extras for each in padded),
             _NO_MASK: not any(each.extras for each in padded),
         }
@@ -68,8 +71,8 @@ def likely_causes(view: BatchView, batch: Any, is_by_token: bool) -> list[str]:
 def causes_in_function(side: str) -> list[str]:
     """Return the explanations for a collate function that is said to pad on this side."""
     if side == "left":
-        return [_POSITIONS, _MASK, _MEAN, _OTHER_SIDE.format("right"), _ACROSS, _ROUNDING]
-    return [_MASK, _MEAN, _OTHER_SIDE.format("left"), _ACROSS, _ROUNDING]
+        return [_POSITIONS, _MASK, _MEAN, _OTHER_SIDE.format("right"), _SORTS, _ACROSS, _ROUNDING]
+    return [_MASK, _MEAN, _LAST, _OTHER_SIDE.format("left"), _SORTS, _ACROSS, _ROUNDING]
 
 
 def blind_spot(view: BatchView, alone: Sequence[BatchView]) -> str | None:

@@ -16,9 +16,13 @@ from .._base.warn import warn
 from .._collator.base import BaseCollator
 from .._columns.sources import as_samples
 from .._inference.outputs import names_in
+from .._inference.reading import open_source
+from .._layouts.like import Follower
 from .check_collator import run_collator
 from .check_function import run_function
-from .results import ONLY, Results, shown
+from .results import ONLY, Results, Runs, shown
+
+_ROWS_AT_ONCE = 4096  # of a table
 
 
 def check(
@@ -58,18 +62,23 @@ def check(
     if not isinstance(tolerance, Real) or not tolerance >= 0:
         raise CollateError(f"tolerance must be a number of at least 0, but is {tolerance!r}.")
     choice("side", side, "right", "left")
-    names_in(like)
+    names, given = names_in(like), as_samples(list(open_source(samples, _ROWS_AT_ONCE)))
     if isinstance(collator, BaseCollator):
-        runs = run_collator(collator, model, as_samples(samples), like)
+        runs = run_collator(collator, model, given, like)
+    elif any([isinstance(name, Follower) for name in names]):
+        raise CollateError(
+            "Like and Generated need one of our collators, whose rules tell where the padding lies.\n"
+            "To check a collate function, return the model's logits, and leave like= out."
+        )
     else:
-        runs = run_function(collator, model, as_samples(samples), side)
+        runs = run_function(collator, model, given, side)
 
-    worst, row, path = _largest_difference(runs.together, runs.alone, runs.owners)
+    worst, row, path = _largest_difference(runs, runs.alone)
     if worst <= tolerance:
         if reason := runs.blind_spot():
             warn(f"check could miss a fault, since {reason}.")
         return worst
-    if not math.isinf(worst) and _largest_difference(runs.together, runs.again(), runs.owners)[0] > tolerance:
+    if not math.isinf(worst) and _largest_difference(runs, runs.again())[0] > tolerance:
         causes = runs.causes_of_noise
     else:
         causes = runs.causes(path)
@@ -82,15 +91,16 @@ def check(
     )
 
 
-def _largest_difference(
-    batched: Sequence[Results], alone: Sequence[Results], owners: Sequence[int]
-) -> tuple[float, int, Path]:
+def _largest_difference(runs: Runs, alone: Sequence[Results]) -> tuple[float, int, Path]:
     """Return the largest relative difference, with its row and the path of its output."""
     worst: tuple[float, int, Path] = (0.0, 0, ())
+    batched, owners = runs.together, runs.owners
     for path in batched[0]:
         scale = max(np.abs(each[path][np.isfinite(each[path])]).max(initial=0) for each in (*alone, *batched))
         for row, (one, other) in enumerate(zip(batched, alone, strict=True)):
             found, expected = one[path], other[path]
+            if path[0] in runs.exact and not np.array_equal(found, expected):
+                return 1.0, row, path
             if found.shape != expected.shape:
                 example = "input_ids" if path[0] is ONLY else {path[0]: "input_ids"}
                 raise CollateError(

@@ -12,6 +12,7 @@ from .._collator.base import BaseCollator
 from .._collator.collator import Collator
 from .._collator.draws import Random
 from .._collator.inside import edited, own_code_of, renamed, view_of, without_own_code
+from .._layouts.generated import Generated
 from .._layouts.view import FieldView, plain_view
 from .._tree import children, map_arrays
 from .causes import DROPOUT, blind_spot, likely_causes
@@ -51,9 +52,14 @@ def run_collator(given: BaseCollator, model: Callable[[Any], Any], samples: Sequ
         owners,
         again=lambda: results(batch, len(numbers)),
         blind_spot=lambda: blind_spot(view_of(batch, collator), [view_of(each, collator) for each in batches]),
-        causes=lambda path: likely_causes(view_of(batch, collator), batch, path[0] in followers),
+        causes=lambda path: likely_causes(view_of(batch, collator), batch, _is_by_token(followers.get(path[0]))),
         causes_of_noise=[DROPOUT],
+        exact=[name for name, field in followers.items() if isinstance(field, Generated)],
     )
+
+
+def _is_by_token(like: Any) -> bool:
+    return like is not None and not isinstance(like, Generated)
 
 
 def _like_by_name(like: Any, found: Any, outputs: Mapping[Any, Any]) -> Mapping[Any, Any]:

@@ -61,9 +61,9 @@ def _row(outputs: Results, row: int, rows: int, alone: Results, side: str, numbe
         sizes, widths = alone[path].shape[1:], array.shape[1:]
         if len(array) != rows or len(sizes) != len(widths) or any(map(int.__gt__, sizes, widths)):
             raise CollateError(
-                f"this output has shape {array.shape} for {rows} samples, and {alone[path].shape} for this one alone.\n"
-                "To check a collate function, return outputs that have a row for each sample on axis 0. For packed "
-                "or joined samples, check one of our collators.",
+                f"this output has shape {array.shape} in a batch of {rows}, but expected {rows} on axis 0, and then "
+                f"at least {sizes}.\nTo check a collate function, return outputs that have a row for each sample, "
+                "also for a single one. For time-major, paired, packed or joined samples, check one of our collators.",
                 path=shown(path),
                 sample=number,
             )

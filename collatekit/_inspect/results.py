@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._backends import is_array
 from .._base.errors import MAX_DEPTH, CollateError, Path
+from .._base.warn import warn
 from .._layouts.batch_array import BatchArray
 from .._tree import children, kind_of
 
@@ -27,6 +28,7 @@ class Runs(NamedTuple):
     blind_spot: Callable[[], str | None]
     causes: Callable[[Path], list[str]]  # for the output at this path
     causes_of_noise: list[str]  # if a repeat differs
+    exact: Collection[Any] = ()  # the outputs that are token ids, for which no tolerance holds
 
 
 def shown(path: Path) -> Path:
@@ -38,11 +40,14 @@ def named_outputs(found: Any) -> dict[Any, Any]:
     """Return those of a model's outputs that hold an array with an axis, by their keys or positions."""
     if is_array(found):
         found = {ONLY: found}
-    elif isinstance(found, tuple | list):
+    elif isinstance(found, tuple) or (isinstance(found, list) and all(map(is_array, found))):
         found = children(found)
     elif not isinstance(found, Mapping):
         raise CollateError(f"the model gave {type(found).__name__}, but expected a dict, such as {{'logits': logits}}.")
-    return {name: value for name, value in found.items() if any(arrays_in(value, ()))}
+    outputs = {name: value for name, value in found.items() if any(arrays_in(value, ()))}
+    if lists := [name for name, value in found.items() if name not in outputs and isinstance(value, list) and value]:
+        warn(f"check compares only arrays, and so skips the lists {lists}. Return them as arrays, or leave them out.")
+    return outputs
 
 
 def require_some(outputs: Mapping[Any, Any]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,25 +18,41 @@ from .width import FREE, Width
 _LONGEST = 2**63 - 1
 
 
-def count_positions(values: Sequence[Any], axes: Shape = (0,), widths: Sequence[Width] = (FREE,)) -> Ints:
-    """Return the product of each value's sizes on these axes, each cut to its width's limit. An absent one has 0."""
-    counts = np.ones(len(values), np.int64)
-    for axis, width in zip(axes, widths, strict=True):
-        counts *= cut_to(np.array(_sizes_on(values, axis), np.int64), width.limit)
-    return counts
+class Positions(NamedTuple):
+    """The samples' sizes in one field."""
+
+    real: Ints  # each sample's positions
+    extents: Ints  # a row for each sample. A batch gives each the product of the columns' maxima.
 
 
-def count_in_sequences(values: Sequence[Any], axes: Shape, widths: Sequence[Width]) -> Ints:
-    """Return what `count_positions` does for values that are lists of sequences, summed over each list."""
+def in_one_axis(lengths: Ints) -> Positions:
+    return Positions(lengths, lengths[:, None])
+
+
+def count_positions(values: Sequence[Any], axes: Shape = (0,), widths: Sequence[Width] = (FREE,)) -> Positions:
+    """Return the values' sizes on these axes, each cut to its width's limit. An absent value has 0."""
+    extents = np.zeros((len(values), len(axes)), np.int64)
+    for at, (axis, width) in enumerate(zip(axes, widths, strict=True)):
+        extents[:, at] = cut_to(np.array(_sizes_on(values, axis), np.int64), width.limit)
+    return Positions(extents.prod(axis=1), extents)
+
+
+def count_in_sequences(values: Sequence[Any], axes: Shape, widths: Sequence[Width]) -> Positions:
+    """Return what `count_positions` does for values that are lists of sequences. Their number is an extent too."""
     sequences: list[Any] = []
-    owners: list[int] = []
-    for row, value in enumerate(map(as_list, values)):
+    counts = []
+    for value in map(as_list, values):
+        before = len(sequences)
         if isinstance(value, SEQUENCES):
             sequences += value
         elif shape := _shape_of(value):
             sequences += [np.broadcast_to(0, shape[1:])] * shape[0]
-        owners += [row] * (len(sequences) - len(owners))
-    return np.bincount(owners, count_positions(sequences, axes, widths), len(values)).astype(np.int64)
+        counts.append(len(sequences) - before)
+    each, owners = count_positions(sequences, axes, widths), np.arange(len(values)).repeat(counts)
+    longest = np.zeros((len(values), len(axes)), np.int64)
+    np.maximum.at(longest, owners, each.extents)
+    real = np.bincount(owners, each.real, len(values)).astype(np.int64)
+    return Positions(real, np.column_stack([counts, longest]))
 
 
 def cut_to(lengths: Ints, limit: int | None) -> Ints:

@@ -9,9 +9,9 @@ from functools import singledispatch
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from .._base.offsets import Ints
 from .._base.options import Value
 from .._columns.field import Field
+from .positions import Positions
 from .view import FieldView
 
 MASK_ROLES = ("mask", "padding_mask")  # the added arrays that samples may bring themselves
@@ -105,8 +105,8 @@ class Rule:
         """Return a step that does `collate` by the core for any field of this kind, or None to have `collate` run."""
         return None
 
-    def count_positions(self, values: Sequence[Any]) -> Ints | None:
-        """Return each sample's positions on the axes that are padded or joined, or None if the rule does neither."""
+    def count_positions(self, values: Sequence[Any]) -> Positions | None:
+        """Return the samples' sizes on the axes that are padded or joined, or None if the rule does neither."""
         return None
 
     def view(self, value: Any, extras: dict[str, Any], sibling: Sibling) -> FieldView | None:

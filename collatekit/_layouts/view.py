@@ -94,6 +94,10 @@ class FieldView:
         """Return the view of a model's output that is laid out like this field."""
         raise CollateError("like= must name a field with a Pad or Concat rule.")
 
+    def has_other_entries(self, rows: int) -> bool:
+        """Return whether it has as many entries as the batch has `rows`, though they are not one for each in order."""
+        return False
+
     def require_lengths(self) -> None:
         """Raise if the batch does not tell where this field's padding lies."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,12 +61,19 @@ def padding_cap(max_padding: Any) -> float | None:
     return float(as_number(max_padding))
 
 
-def count_padded(sizes: Sizes, limits: tuple[float, ...] | None, max_padding: float | None) -> int:
+def count_padded(
+    sizes: Sizes, limits: tuple[float, ...] | None, max_padding: float | None, extents: Sequence[Sizes] = ()
+) -> int:
     """Return how many of the first samples a padded batch takes, which is at least one.
 
     Any smaller number of them is within the limits and the cap too. Each part of a size is held to the cap by itself.
+    Where a size is spread over several fields or axes, `extents` has the samples' sizes on each field's padded axes.
     """
-    cells = np.maximum.accumulate(sizes) * np.arange(1, len(sizes) + 1)[:, None]
+    if extents:
+        row_cells = sum([np.maximum.accumulate(each).prod(axis=1, keepdims=True, dtype=float) for each in extents])
+    else:
+        row_cells = np.maximum.accumulate(sizes)
+    cells = row_cells * np.arange(1, len(sizes) + 1)[:, None]
     exceeds = cells > (limits or math.inf)
     if max_padding is not None:
         exceeds |= sizes.cumsum(axis=0) < cells * (1 - max_padding - _ROUNDING)

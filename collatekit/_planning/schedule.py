@@ -135,7 +135,8 @@ def require_enough(batches: int, samples: int, ranks: int) -> int:
     if needed > samples:
         raise CollateError(
             f"{samples} samples are too few: they need {batches} batches, and {ranks} ranks need "
-            f"{needed} to get equally many.\nUse fewer ranks, more samples or a larger max_tokens."
+            f"{needed} to get equally many.\nUse fewer ranks or more samples, or allow larger batches by "
+            "max_tokens, max_rows, max_padding or fewer groups."
         )
     return needed
 

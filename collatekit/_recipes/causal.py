@@ -8,6 +8,8 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
+
 from .._backends import Array, Backend
 from .._backends.torch_compile import uncompiled
 from .._base.errors import CollateError
@@ -26,6 +28,7 @@ from .._layouts.packed.rule import PackedRule
 from .._layouts.packed.write import SEQ_IDX
 from .._layouts.pad.rule import Pad
 from .._layouts.pad.write import require_truncate
+from .._layouts.positions import Positions, in_one_axis
 from .._layouts.width import Width
 from .._planning.pieces import Overflow, PackStrategy, Plan, check_choices, checked_packer
 from .._streams.pack_stream import PackStream
@@ -142,7 +145,6 @@ class CausalLM(TextRecipe):
         own_keys, rows = self._own_keys, self._sample_row_counts
         own_keys.takes_boundaries = self._form is not None
         self._set(
-            _regroups_samples=self._form is not None,
             _planner=RecipePlanner(own_keys, self._steps, self, rows, Documents),
             _editor=RecipePlanner(own_keys, self._editing_steps, self, rows, Documents),
         )
@@ -197,9 +199,10 @@ class CausalLM(TextRecipe):
         feed = EditedFeed(self._packed_length, [IDS, MASK, LABELS, COMPLETION, *self._rules], edits, self, *reading)
         return PackStream(feed, samples, rank, world_size, source_state)
 
-    def _count_tokens(self, lengths_of: Callable[[str], Ints]) -> Ints:
+    def _count_tokens(self, lengths_of: Callable[[str], Ints]) -> dict[str, Positions]:
         """It counts an end token for every sample, to read no values."""
-        return self._within_width(lengths_of(IDS) + (self.eos_id is not None) - bool(self.shift))
+        added = (self.eos_id is not None) - bool(self.shift)
+        return {IDS: in_one_axis(self._within_width(np.maximum(lengths_of(IDS) + added, 0)))}
 
     @property
     def _costs_sum(self) -> bool:

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 from .._backends.torch_compile import uncompiled
 from .._base.errors import CollateError
-from .._base.offsets import Ints
 from .._base.options import integer
 from .._base.row_counts import RowCounts
 from .._batches.token_batches import open_packed
@@ -17,7 +16,7 @@ from .._collator.base import DictCollator, takes_own_code
 from .._columns.sources import as_samples
 from .._layouts.packed.rule import PackedRule, check_token_options, padded_options
 from .._layouts.pad.rule import Pad
-from .._layouts.positions import count_positions, cut_to
+from .._layouts.positions import Positions, cut_to, in_one_axis
 from .._layouts.settings import as_rules, freeze_rules
 from .._planning.pieces import Overflow, Packer, PackStrategy, Plan, checked_packer
 from .._streams.pack_stream import PackStream
@@ -69,7 +68,6 @@ class Pack(DictCollator):
     positions: str = "positions"
     sample_index: str = "sample_index"
     align: int | None = None
-    _regroups_samples = True
     _packer: ClassVar[Packer]
     _media: ClassVar[dict[Any, int | None]]
 
@@ -117,12 +115,12 @@ class Pack(DictCollator):
     def _sample_row_counts(self) -> RowCounts:
         return ()
 
-    def _count_positions(self, samples: Sequence[Any]) -> Ints:
-        positions, values = self._planner.count_positions(samples)
-        tokens = count_positions(values.get((self._lead,), [None] * len(samples)))
+    def _count_positions(self, samples: Sequence[Any]) -> dict[Any, Positions]:
+        others, lengths_of = self._planner.count_positions(samples)
+        tokens = lengths_of(self._lead)
         if self.overflow == "truncate" and not self._packer.wraps:
             tokens = cut_to(tokens, self.length)
-        return positions + tokens
+        return others | {self._lead: in_one_axis(tokens)}
 
     def _collate(self, samples: Any, plan: Plan | None = None, sample_indices: Sequence[int] | None = None) -> Any:
         return self._planner.run(as_samples(samples), sample_indices, plan).batch

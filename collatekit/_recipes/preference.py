@@ -19,6 +19,7 @@ from .._columns.destination import require_affordable
 from .._layouts.packed.rule import padded_options
 from .._layouts.pad.rule import PadRule
 from .._layouts.pad.write import require_truncate
+from .._layouts.positions import Positions
 from .._layouts.sequences import Sequences
 from .advice import lengths_in
 from .fields import RecipeCall
@@ -57,7 +58,6 @@ class Preference(TextRecipe):
     _leaders = (_PROMPT,)
     _bare = None
     _rows_per_sample = 2
-    _regroups_samples = True
     _rules: ClassVar[dict[Any, PadRule]]  # of the fields that follow the prompt
 
     @uncompiled
@@ -74,9 +74,10 @@ class Preference(TextRecipe):
         }
         self._set(_rules={key: self._like_ids(options) for key, options in self._per_token_options().items()})
 
-    def _count_tokens(self, lengths_of: Callable[[str], Ints]) -> Ints:
+    def _count_tokens(self, lengths_of: Callable[[str], Ints]) -> dict[str, Positions]:
         prompts, chosen, rejected = map(lengths_of, self._reads)
-        return self._within_width(prompts + chosen) + self._within_width(prompts + rejected)
+        rows = self._within_width(prompts + np.stack([chosen, rejected]))
+        return {IDS: Positions(rows.sum(axis=0), 2 * rows.max(axis=0)[:, None])}
 
     def _write_tokens(self, call: RecipeCall) -> None:
         chosen, rejected = (read_tokens(call, key) for key in self._reads[1:])

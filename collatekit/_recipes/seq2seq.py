@@ -20,7 +20,7 @@ from .._layouts.batch_array import ALL, BatchArray, sample_axes
 from .._layouts.pad.rule import Pad, PadRule
 from .._layouts.pad.view import PaddedView, last_true
 from .._layouts.pad.write import require_truncate
-from .._layouts.positions import cut_to
+from .._layouts.positions import Positions, cut_to, in_one_axis
 from .._layouts.rule import Place, Sibling
 from .._layouts.sequences import Sequences
 from .fields import RecipeCall
@@ -92,9 +92,9 @@ class Seq2Seq(TextRecipe):
         }
         self._set(_labels_rule=labels, _rules=rules)
 
-    def _count_tokens(self, lengths_of: Callable[[str], Ints]) -> Ints:
+    def _count_tokens(self, lengths_of: Callable[[str], Ints]) -> dict[str, Positions]:
         labels = cut_to(lengths_of(LABELS), self._labels_rule.spec.widths[0].limit)
-        return super()._count_tokens(lengths_of) + labels
+        return super()._count_tokens(lengths_of) | {LABELS: in_one_axis(labels)}
 
     def _write_tokens(self, call: RecipeCall) -> None:
         batch, ids, labels, extent = call.made, None, None, None

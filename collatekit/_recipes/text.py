@@ -25,7 +25,7 @@ from .._layouts.arrangement import Extent
 from .._layouts.array_rule import ArrayRule
 from .._layouts.packed.rule import check_token_options, padded_options
 from .._layouts.pad.rule import Pad, PadRule
-from .._layouts.positions import count_positions, cut_to
+from .._layouts.positions import Positions, cut_to, in_one_axis
 from .._layouts.rule import Place, Rule
 from .._layouts.sequences import Sequences
 from .._layouts.settings import Settings, as_rules, freeze_rules, require_filler
@@ -117,14 +117,17 @@ class TextRecipe(WidthOptions, DictCollator):
             samples = as_samples(samples)
         return self._planner.run(samples).batch
 
-    def _count_positions(self, samples: Sequence[Any]) -> Ints:
-        positions, values = self._planner.count_positions(samples)
-        absent = [None] * len(samples)
-        return positions + self._count_tokens(lambda key: count_positions(values.get((key,), absent)))
+    def _count_positions(self, samples: Sequence[Any]) -> dict[Any, Positions]:
+        others, lengths_of = self._planner.count_positions(samples)
+        return others | self._count_tokens(lengths_of)
 
-    def _count_tokens(self, lengths_of: Callable[[str], Ints]) -> Ints:
-        """Return each sample's real tokens in the batch, given a function from a key to the samples' lengths there."""
-        return self._within_width(lengths_of(IDS))
+    def _count_tokens(self, lengths_of: Callable[[str], Ints]) -> dict[str, Positions]:
+        """Return the samples' sizes in its own fields, given a function from a key to the samples' lengths there."""
+        return {IDS: in_one_axis(self._within_width(lengths_of(IDS)))}
+
+    @property
+    def _regroups_samples(self) -> bool:
+        return self._costs_sum or self._rows_per_sample > 1 or bool(self._media)
 
     def _within_width(self, lengths: Ints) -> Ints:
         return cut_to(lengths, self._ids_rules["int64"].spec.widths[0].limit)

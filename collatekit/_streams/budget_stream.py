@@ -195,7 +195,8 @@ class BudgetStream(Stream):
             raise StopIteration
         raise CollateError(
             f"the last {len(left)} samples, from this one on, are too few to give each of {self._ranks} ranks a batch, "
-            "and come in none.\nUse fewer ranks, more samples, or a larger budget or buffer.",
+            "and come in none.\nUse fewer ranks or more samples, or allow larger batches by budget, buffer, max_rows, "
+            "max_padding or fewer groups.",
             sample=min(left),
         )
 

@@ -36,3 +36,9 @@ def test_gradients_flow_and_nested_outputs_are_cut_by_row():
         return torch.nested.nested_tensor(ck.unpad(batch["ids"], batch["ids_mask"].sum(1)), layout=torch.jagged)
 
     assert [each.tolist() for each in COLLATOR.map(jagged, {"ids": ROWS}, max_padding=None)] == ROWS
+
+
+@pytest.mark.parametrize("form", ["arrow", "pandas", "numpy", "torch"])
+def test_a_dataset_in_any_format(form):
+    source = datasets.Dataset.from_dict({"ids": ROWS}).with_format(form)
+    assert [each.tolist() for each in COLLATOR.map(lambda batch: batch["ids"], source, like="ids", buffer=4)] == ROWS

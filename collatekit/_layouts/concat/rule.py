@@ -12,7 +12,6 @@ import numpy as np
 from ..._backends import Backend
 from ..._backends.torch_compile import uncompiled
 from ..._base.errors import CollateError
-from ..._base.offsets import Ints
 from ..._base.options import integer
 from ..._columns.field import Field
 from ..._columns.reading import read
@@ -23,7 +22,7 @@ from ..array_rule import ArrayOptions, ArrayRule, missing_leader, read_carried_m
 from ..bundles import A, Ragged
 from ..fill import normalize_fill
 from ..index_dtype import normalize_index_dtype
-from ..positions import count_positions
+from ..positions import Positions, count_positions
 from ..routes import routes_for
 from ..rule import CompiledStep, Place, Rule, Sibling, rule_for
 from ..view import FieldView
@@ -145,7 +144,7 @@ class ConcatRule(ArrayRule):
         relatives = Relatives(self.leader, self.targets, self.by_row)
         return Joining(self.options.axis, roles, self.width, self.fill, place.needs_spare, relatives, self.routes)
 
-    def count_positions(self, values: Sequence[Any]) -> Ints:
+    def count_positions(self, values: Sequence[Any]) -> Positions:
         return count_positions(values, (self.options.axis,))
 
     def carried_mask_rule(self) -> Rule:

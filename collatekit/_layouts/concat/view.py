@@ -191,6 +191,9 @@ class JoinedView(FieldView):
             array = self._shifted(self.values.select(range(self.total), self.axis), starts, self.lengths)
         return self._cut(self.values, array, self.axis, rows)
 
+    def has_other_entries(self, rows: int) -> bool:
+        return self.size == rows and self.has_lengths and bool((self.lengths != 1).any())
+
     def holes(self, rows: Sequence[int]) -> dict[int, Array]:
         mask = self.extras.get("mask")
         if mask is None:

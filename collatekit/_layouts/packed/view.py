@@ -136,6 +136,10 @@ class TokenView(FieldView):
 
 
 def require_token_axis(like: Like | None) -> None:
+    if like is not None and like.axis == ():
+        raise CollateError(
+            "an entry for a whole row of documents belongs to no one sample.\nReturn one for each token."
+        )
     if axes_of(like, (0,)) != (0,):
         raise CollateError(
             "an output of flattened or packed rows has its tokens on axis 0 of a sample.\nLeave axis= out."
@@ -194,6 +198,9 @@ class PackedView(TokenView):
             else:
                 marks[role] = mark.deliver(mark.select(rows))
         return self.values.deliver(self.values.select(rows)), marks
+
+    def has_other_entries(self, rows: int) -> bool:
+        return len(self.segments.index) == rows and not self.segments.rows_are_samples
 
     def valid_mask(self) -> Array:
         return self.segments.valid

@@ -21,7 +21,7 @@ from ..array_rule import NO_TYPE, missing_leader
 from ..batch_array import BatchArray
 from ..bundles import Padded
 from ..index_dtype import checked_index_dtype
-from ..positions import count_in_sequences
+from ..positions import Positions, count_in_sequences, in_one_axis
 from ..rule import Place, Rule, Sibling
 from ..settings import NO_FILLER_ROWS
 from ..view import FieldView
@@ -99,9 +99,9 @@ class SequenceRowsRule(BySequence):
             rule.roles = (*rule.roles, "counts")
         return rule
 
-    def count_positions(self, values: Sequence[Any]) -> Ints:
+    def count_positions(self, values: Sequence[Any]) -> Positions:
         spec = cast(Any, self.inner).spec
-        return count_in_sequences(values, spec.axes, spec.widths)
+        return in_one_axis(count_in_sequences(values, spec.axes, spec.widths).real)
 
     def carried_mask_rule(self) -> Rule:
         return BySequence(self.options, self.inner.carried_mask_rule())

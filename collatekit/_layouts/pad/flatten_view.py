@@ -77,6 +77,9 @@ class SequenceRowsView(FieldView):
             extras["counts"] = Blocks([view.added_counts for view in views]).concat()
         return values, extras
 
+    def has_other_entries(self, rows: int) -> bool:
+        return self.inner.count == rows and bool((self.counts != 1).any())
+
     def require_lengths(self) -> None:
         self.inner.require_lengths()
 

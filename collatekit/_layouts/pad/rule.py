@@ -10,7 +10,6 @@ from typing import Any, get_args
 from ..._backends.torch_compile import uncompiled
 from ..._base.dtypes import name_of
 from ..._base.errors import CollateError
-from ..._base.offsets import Ints
 from ..._base.options import choice
 from ..._columns.field import Field
 from ..._columns.reading import read
@@ -19,7 +18,7 @@ from ..array_rule import ArrayOptions, ArrayRule, missing_leader
 from ..bundles import Padded
 from ..fill import normalize_fill
 from ..index_dtype import normalize_index_dtype
-from ..positions import count_in_sequences, count_positions
+from ..positions import Positions, count_in_sequences, count_positions
 from ..routes import routes_for
 from ..rule import CompiledStep, Place, Rule, Sibling, rule_for
 from ..view import FieldView
@@ -165,7 +164,7 @@ class PadRule(ArrayRule):
             return write
         return lambda table, rows, extent, *rest: write(table, rows, _for_axes(extent, len(self.spec.axes)), *rest)
 
-    def count_positions(self, values: Sequence[Any]) -> Ints:
+    def count_positions(self, values: Sequence[Any]) -> Positions:
         count = count_in_sequences if self.options.nested else count_positions
         return count(values, self.spec.axes, self.spec.widths)
 

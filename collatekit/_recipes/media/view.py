@@ -85,6 +85,12 @@ class _MediaView(FieldView):
     def has_rows_first(self) -> bool:
         return False
 
+    def has_other_entries(self, rows: int) -> bool:
+        return any(
+            values.shape[0] == rows and not (np.array_equal(starts, np.arange(rows)) and lengths.all())
+            for values, _, lengths, starts in self.media.values()
+        )
+
     def samples(self, rows: Sequence[int]) -> list[Any]:
         samples = self.rest.samples(rows)
         for key, (values, _, lengths, starts) in self.media.items():
