@@ -21,6 +21,7 @@ EXAMPLES = {
         "speech_ctc",
         "molecules",
         "evaluation",
+        "flex_packed",
     ],
     "jax": ["jax_training", "jax_hosts"],
     "models": [
@@ -36,11 +37,13 @@ EXAMPLES = {
         "hard_negatives",
         "embeddings",
         "generate",
+        "trl_sft",
+        "accumulation",
     ],
     "pipelines": ["hf_datasets", "grain_loader", "ray_data", "table_loader", "pack_corpus", "pack_corpus_ray"],
+    "types": ["jraph_padded"],
 }
 _BRINGS = {"tables": "pyarrow", "cuda": "torch"}
-
 
 def python(*arguments, **options):
     done = subprocess.run(
@@ -48,7 +51,6 @@ def python(*arguments, **options):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
-
 
 def failures_in_page(page, covered):
     """Run a page's blocks as one session, but for those that need a library or a GPU that is not covered."""

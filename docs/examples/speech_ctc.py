@@ -1,4 +1,4 @@
-"""CTC on speech. The model makes a frame of every 320 audio samples, and each clip gets back its own frames."""
+"""CTC on speech. Each clip gets back its own frames. As in wav2vec2, a frame is 400 audio samples, one every 320."""
 
 import torch
 
@@ -7,12 +7,12 @@ import collatekit as ck
 torch.manual_seed(0)
 clips = [{"audio": torch.randn(size), "text": torch.randint(1, 30, (size // 2000,))} for size in (16000, 6500, 9000)]
 collator = ck.Collator({"audio": ck.Pad(0.0, lengths=True), "text": ck.Concat(lengths=True)})
-model = torch.nn.Conv1d(1, 30, kernel_size=320, stride=320)
+model = torch.nn.Conv1d(1, 30, kernel_size=400, stride=320)
 optimizer = torch.optim.Adam(model.parameters(), 0.03)
 
 
 def frames(lengths):
-    return lengths // 320
+    return (lengths - 80) // 320
 
 
 batch = collator(clips)
@@ -26,5 +26,5 @@ for _ in range(80):
 
 for clip in collator.unbatch(batch | {"logits": logits}, like={"logits": ck.Like("audio", lengths=frames)}):
     decoded = clip["logits"].argmax(1).unique_consecutive()
-    assert len(clip["logits"]) == len(clip["audio"]) // 320
+    assert len(clip["logits"]) == model(clip["audio"][None]).shape[1]  # as many frames as the clip has alone
     print(f"{len(clip['logits'])} frames: {decoded[decoded > 0].tolist()} for {clip['text'].tolist()}")
