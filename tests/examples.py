@@ -45,12 +45,14 @@ EXAMPLES = {
 }
 _BRINGS = {"tables": "pyarrow", "cuda": "torch"}
 
+
 def python(*arguments, **options):
     done = subprocess.run(
         [sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=900, **options
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
 
 def failures_in_page(page, covered):
     """Run a page's blocks as one session, but for those that need a library or a GPU that is not covered."""
