@@ -21,6 +21,7 @@ EXAMPLES = {
         "speech_ctc",
         "molecules",
         "evaluation",
+        "flex_packed",
     ],
     "jax": ["jax_training", "jax_hosts"],
     "models": [
@@ -36,8 +37,11 @@ EXAMPLES = {
         "hard_negatives",
         "embeddings",
         "generate",
+        "trl_sft",
+        "accumulation",
     ],
     "pipelines": ["hf_datasets", "grain_loader", "ray_data", "table_loader", "pack_corpus", "pack_corpus_ray"],
+    "types": ["jraph_padded"],
 }
 _BRINGS = {"tables": "pyarrow", "cuda": "torch"}
 
