@@ -36,7 +36,7 @@ from ._recipes.seq2seq import Seq2Seq
 from ._streams.budget_stream import batch_by_budget
 from ._tree.register import register
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BaseCollator",

@@ -26,7 +26,7 @@ _NO_ATTENTION = (
     "recurrent layers. With those, only a row's first document is right. Pad for them."
 )
 _NO_LIKE = "The output has an entry for each token, but like= does not name its field."
-_FLASH = "Flash attention reads packed rows only by cu_seq_lens_q and its kin: pass cu_seq_lens=True."
+_FLASH = "Flash attention reads packed rows only by cu_seq_lens_q and cu_seq_lens_k: pass cu_seq_lens=True."
 _CUT = "A sample that is cut across rows loses its context at the cut. Check with a strategy that cuts none."
 _ORDER = "A joined field keeps the samples' order, which packed tokens do not. Give images and audio the rule Media()."
 _POSITIONS = (

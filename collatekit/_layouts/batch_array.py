@@ -30,7 +30,8 @@ class BatchArray:
             found = f"an array of {array.dtype}" if isinstance(array, np.ndarray) else type(array).__name__
             raise CollateError(f"found {found}, but expected an array of numbers.")
         if getattr(array, "is_nested", False):
-            raise CollateError("found a nested tensor, but expected a dense one.\nCall to_padded_tensor on it.")
+            fix = "Call to_padded_tensor on it. If it is an output, leave it out of like= instead."
+            raise CollateError(f"found a nested tensor, but expected a dense one.\n{fix}")
         self.original = self.array = array
         self.output = self.compute = place_of(array)
         if not (type(array) is np.ndarray and array.dtype.isnative):

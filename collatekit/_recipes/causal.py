@@ -82,14 +82,14 @@ class CausalLM(TextRecipe):
         ignore_index: The label that is not scored.
         position_ids: Add positions that count real tokens only. Flattened and packed batches always have them.
         first_position: The position of a document's first token.
-        flatten: One row of all documents, with `cu_seq_lens_q` and its kin.
+        flatten: One row of all documents, with flash attention's arguments, such as `cu_seq_lens_q`.
         seq_idx: With `flatten` or `pack`, add each token's document as int32, from 0 in each row. A packed row's
             padding counts as one more document, and `align`'s belongs to the document before it.
         pack: Pack the documents into rows of this length.
         strategy: With `pack`, as in `Pack`.
         overflow: With `pack`, as in `Pack`: what becomes of a sample that is too long after any `truncate`.
         max_segments: With `pack`, the most samples in a row.
-        cu_seq_lens: With `pack`, add `cu_seq_lens_q` and its kin over all rows end to end. Flash attention needs them.
+        cu_seq_lens: With `pack`, add those arguments too, counted over all rows end to end.
         align: With `flatten` or `pack`, start each document at a multiple of this.
 
     Examples:
@@ -309,7 +309,7 @@ class CausalLM(TextRecipe):
             fix = "Leave position_ids=True out, and the samples' own are used."
         else:
             return
-        problem = "position_ids, eos_id, flatten and pack need positions of their own."
+        problem = "the samples bring this field, but these options have to count positions of their own."
         raise CollateError(f"{problem}\n{fix}", path=(POSITIONS,))
 
     @property

@@ -170,7 +170,7 @@ class Packed(NamedTuple):
             return
         for key in _possible_media(documents):
             warn(
-                f"{key!r} keeps the samples' order, but packing reorders their tokens. If the model pours it into "
+                f"{key!r} keeps the samples' order, but packing reorders their tokens. If the model inserts it at "
                 f"placeholder tokens, each sample gets another's: write rules={{{key!r}: Media()}}."
             )
 

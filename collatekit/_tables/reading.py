@@ -133,6 +133,8 @@ def read_column(column: Any, path: Path, limit: int | None = None) -> Any:
         raise CollateError(f"found {type(column).__name__}, but expected one value for each sample.", path=path)
     refuse_bundle(column, path)
     if is_array(column):
+        if getattr(column, "is_nested", False):  # torch's, whose rows are plain tensors
+            return list(column.unbind()[:limit])
         return _read_array(column if limit is None or limit >= column.shape[0] else column[:limit, ...], path)
     if hasattr(column, "to_pylist"):
         return column.to_pylist()[:limit]
@@ -145,7 +147,7 @@ def _read_array(array: Any, path: Path) -> Any:
     place = place_of(array)
     if reason := refusal_of(type(array)):
         raise CollateError(f"found {reason}.", path=path)
-    if place.refusal([array]):  # the rows of a nested tensor are plain ones
+    if place.refusal([array]):  # the error comes when its rows are collated
         return Whole(len(array), lambda: [array[row] for row in range(len(array))])
     count, *shape = map(int, array.shape)
     if place is HOST and (type(array) not in (np.ndarray, np.memmap) or not HOST.knows(array.dtype)):
@@ -163,6 +165,8 @@ def count_rows(table: Any, path: Path = ()) -> int:
         raise CollateError(_LAZY, path=path)
     if _is_mapping_of_columns(table):
         return _common_count({name: count_rows(table[name], (*path, name)) for name in table.keys()}, path)  # noqa: SIM118
+    if getattr(table, "is_nested", False):
+        return int(table.size(0))
     if is_array(table) and table.ndim:
         return int(table.shape[0])
     if isinstance(table, str | bytes | deque) or is_array(table) or not hasattr(table, "__getitem__"):
@@ -176,6 +180,8 @@ def slice_rows(table: Any, rows: slice) -> Any:
         return {name: slice_rows(table[name], rows) for name in table.keys()}  # noqa: SIM118
     if hasattr(table, "iloc"):
         return table.iloc[rows]
+    if getattr(table, "is_nested", False):
+        return table.unbind()[rows]
     return table[rows, ...] if is_array(table) else table[rows]
 
 

@@ -23,7 +23,7 @@ def register(
     static: Iterable[Any] = (),
     added_keys: bool = False,
 ) -> type[T]:
-    """Make every collator open this class into its fields, and give batches of it. Subclasses are not affected.
+    """Make every collator batch this class field by field, into one instance of it. Subclasses are not affected.
 
     It returns the class, and so also serves as a decorator.
 

@@ -131,3 +131,12 @@ def test_a_device_without_float64_gets_checked_float32(monkeypatch):
         assert collator(rows).dtype == ck.move(rows, backend="torch", device="meta")[0].dtype == torch.float32
         with pytest.raises(ck.CollateError, match="float32 cannot hold the value 1e"):
             collator([row * 1e300 for row in rows])
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("layout", [torch.jagged, torch.strided])
+def test_a_nested_tensor_serves_as_a_column(layout):
+    columns = {"x": torch.nested.nested_tensor([torch.ones(2), torch.ones(1), torch.ones(3)], layout=layout)}
+    collator = ck.Collator({"x": ck.Pad()})
+    assert collator.from_columns(columns)["x"].tolist() == [[1, 1, 0], [1, 0, 0], [1, 1, 1]]
+    assert [int(each) for each in collator.map(lambda batch: batch["x"].sum(1), columns, buffer=2)] == [2, 1, 3]

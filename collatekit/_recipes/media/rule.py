@@ -13,7 +13,7 @@ from ..._layouts.rule import Place, Rule, RuleOptions, rule_for
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Media(RuleOptions):
-    """For what a model pours into placeholder tokens, such as `pixel_values`, `image_grid_thw` or audio features.
+    """For what a model inserts at placeholder tokens, such as `pixel_values`, `image_grid_thw` or audio features.
 
     It is a rule of the text recipes and `Pack`. It joins the samples' arrays on axis 0, in the order of the tokens, and
     adds `<name>_lengths`, in the order of the samples. Samples may lack the field. A batch with none has neither key.
