@@ -13,7 +13,7 @@ from .harness import count_cases, run_case
 
 SUITES = (
     "everyday by_hand rivals cliffs own_code pad_layouts row_layouts ports operations "
-    "inference cpu text packing streams tables loader scaling training"
+    "inference cpu mlx text packing streams tables loader scaling training"
 )
 
 

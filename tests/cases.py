@@ -48,7 +48,7 @@ class Case:
         self.rng, self.lib, self.refused = rng, lib, False
         # Rarer layouts are drawn apart, so that a seed's case stays the same unless it gets one.
         self.rare = random.Random(hash(rng.getstate()[1]))
-        self.dtypes = GPU_DTYPES if lib.is_gpu else DTYPES
+        self.dtypes = GPU_DTYPES if lib.is_gpu or lib.name == "mlx" else DTYPES
         count = self.count = rng.randint(1, 4)
         kind = rng.choice(["dict", "dict", "dict", "tuple", "named tuple", "dataclass", "lone"])
         self.rows = count + rng.randint(0, 2) if kind == "dict" and rng.random() < 0.3 else None
@@ -212,7 +212,7 @@ class Case:
             pairs = zip(kept_masks, drawn.masks[role], strict=True)
             drawn.returned[role] = [ABSENT if all(mask.flat) else own for mask, own in pairs]
         index_dtype = rare.choice([None] * 6 + ["int32", "int64", "uint8", "float32"])
-        counted_in = lib.dtype(index_dtype or "int64")
+        counted_in = lib.dtype(index_dtype or lib.int)
         lengths = [oracle.vector([grid.shape[axis] for axis in axes], counted_in) for grid in kept]
         lengths = oracle.stack(lengths) if several else oracle.vector([each.flat[0] for each in lengths], counted_in)
         batch_first = axes != (0,) or by_sequence or self.maybe(0.8)
@@ -267,7 +267,7 @@ class Case:
             return drawn
 
         drawn = by_sample(self.padded, True, True)
-        drawn.extras["counts"] = oracle.vector(counts, self.lib.dtype(drawn.rule.index_dtype or "int64"))
+        drawn.extras["counts"] = oracle.vector(counts, self.lib.dtype(drawn.rule.index_dtype or self.lib.int))
         if drawn.follower:
             drawn.follower = partial(by_sample, drawn.follower)
         return drawn

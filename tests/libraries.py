@@ -17,6 +17,7 @@ ROUTES = {
     "torch": ["torch", "torch:portable", "torch:accelerated"],
     "kernel": ["torch:kernel"],
     "jax": ["jax", "jax:x64"],
+    "mlx": ["mlx", "mlx:portable"],
     "strict": ["strict"],
     "cuda": ["cuda"],
     "cupy": ["cupy"],
@@ -39,7 +40,7 @@ class Library:
         self.route = route
         place, _, self.mode = route.partition(":")
         self.name = library_of(route)
-        self.module = importlib.import_module(self.name)
+        self.module = importlib.import_module("mlx.core" if self.name == "mlx" else self.name)
         self.device = None
         if self.name == "jax":
             self.device = self.module.devices("gpu" if place == "jax_gpu" else "cpu")[0]
@@ -50,7 +51,7 @@ class Library:
         elif place == "cupy":
             self.device = f"cuda:{self.module.cuda.runtime.getDeviceCount() - 1}"
         self.is_gpu = place in ("cuda", "cupy")
-        if self.is_gpu:
+        if self.is_gpu or place == "mlx":
             importlib.import_module("ml_dtypes")  # it gives NumPy and CuPy their bfloat16
         self.options = {"backend": self.module if place == "strict" else self.name, "device": self.device}
 
@@ -92,19 +93,21 @@ class Library:
         return importlib.import_module("cudasim" if self.name == "cupy" else "tests.simulators.torch_device").count()
 
     def dtype(self, name):
-        """What data of this dtype is here."""
+        """What data of this dtype is here. Python's numbers become `int` and `float`, which may be narrower."""
+        if self.name == "mlx" and name == "complex128":
+            return "complex64"
         narrow = self.name == "jax" and not self.module.config.jax_enable_x64
         return _NARROW.get(name, name) if narrow else name
 
     @property
     def int(self):
-        return self.dtype("int64")
+        return "int32" if self.name == "mlx" else self.dtype("int64")
 
     @property
     def float(self):
         if self.name == "torch":
             return str(self.module.get_default_dtype()).removeprefix("torch.")
-        return self.dtype("float64")
+        return "float32" if self.name == "mlx" else self.dtype("float64")
 
     @contextlib.contextmanager
     def on_device(self):
@@ -122,6 +125,8 @@ class Library:
             return self.module.from_numpy(array).to(self.device or "cpu")
         if self.name == "jax":
             return self.module.device_put(array, self.device)
+        if self.name == "mlx":
+            return self.module.array(array, getattr(self.module, array.dtype.name.replace("bool", "bool_")))
         if self.name == "array_api_strict":
             return self.module.asarray(array, device=self.device)
         with self.on_device():
@@ -139,6 +144,11 @@ class Library:
         if self.name == "jax":
             assert isinstance(array, self.module.Array) and array.devices() == {self.device}
             return np.asarray(array)
+        if self.name == "mlx":
+            assert isinstance(array, self.module.array)
+            if array.dtype == self.module.bfloat16:
+                return np.array(array.astype(self.module.float32)).astype("bfloat16")
+            return np.array(array)
         if self.name == "array_api_strict":
             assert array.device == self.device
             return np.from_dlpack(array)

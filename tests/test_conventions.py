@@ -76,7 +76,7 @@ def test_detection_batch(lib):
     rules = {"pixel_values": ck.Pad(axis=(1, 2), mask="pixel_mask", mask_dtype="int64"), "labels": ck.Keep()}
     batch = ck.collate(samples, rules)
     assert lib.plain(batch["pixel_mask"]) == [[[1, 1], [0, 0]], [[1, 0], [1, 0]]]
-    assert lib.dtype_of(batch["pixel_mask"]) == lib.int
+    assert lib.dtype_of(batch["pixel_mask"]) == lib.dtype("int64")
     assert lib.plain(batch["pixel_values"])[1] == [[[1, 0], [1, 0]]] * 3
     assert batch["labels"][0] is targets[0]
     converted = ck.collate(samples, rules | {"labels": ck.Keep(convert=True)}, **lib.options)

@@ -91,7 +91,7 @@ def test_python_numbers_that_fit_nowhere(lib, values):
 def test_what_the_default_dtypes_cannot_hold(lib):
     for samples, dtype in (
         ([2**40 + 5], lib.int),
-        ([np.array(2**40 + 5)], lib.int),
+        ([np.array(2**40 + 5)], lib.dtype("int64")),
         ([1e300], lib.float),
         ([2**24 + 1, 0.5], lib.float),
     ):

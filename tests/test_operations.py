@@ -302,7 +302,7 @@ def test_move_changes_no_value_in_silence(lib):
     with pytest.raises(ck.CollateError, match="float_dtype must be a float"):
         ck.move({}, float_dtype="int32")
     big = {"n": np.array([2**40, 1])}
-    if lib.int == "int32":
+    if lib.dtype("int64") == "int32":
         with pytest.raises(ck.CollateError, match="int32 cannot hold the value"):
             ck.move(big, **lib.options)
     else:

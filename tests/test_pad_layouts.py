@@ -74,7 +74,7 @@ def test_float_lengths_must_be_whole_on_the_way_back():
 def test_a_padding_mask_is_true_on_padding_and_serves_the_way_back(lib, option, key):
     collator = collator_of(lib, x=ck.Pad(padding_mask=option))
     for _ in until_compiled():
-        batch = collator([{"x": row} for row in lib.each([5, 6], [7])])
+        batch = collator([{"x": row} for row in lib.each([5, 6], [7], dtype=lib.int)])
         assert lib.plain(batch) == {"x": [[5, 6], [7, 0]], key: [[F, F], [F, T]]}
         assert lib.plain(collator.unbatch(batch)) == [{"x": [5, 6]}, {"x": [7]}]
         assert lib.plain(collator.join([collator([{"x": [7]}]), batch])[key]) == [[F, T], [F, F], [F, T]]

@@ -18,9 +18,15 @@ from .numpy import HOST
 from .other import OtherLibrary
 from .standard import Array, Backend
 
-BackendName = Literal["numpy", "torch", "jax", "cupy"] | str | ModuleType  # or another array API namespace
-_TUNED = ("numpy", "torch", "jax", "cupy")
-_ARRAY_TYPES = [("torch", "Tensor"), ("jax", "Array"), ("jax", "core.Tracer"), ("cupy", "ndarray")]
+BackendName = Literal["numpy", "torch", "jax", "cupy", "mlx"] | str | ModuleType  # or another array API namespace
+_TUNED = ("numpy", "torch", "jax", "cupy", "mlx")
+_ARRAY_TYPES = [
+    ("torch", "Tensor"),
+    ("jax", "Array"),
+    ("jax", "core.Tracer"),
+    ("cupy", "ndarray"),
+    ("mlx.core", "array"),
+]
 _NUMPY_TYPES = (np.ndarray, np.generic)
 _DEVICE_OWNERS = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "cupy": "cupy"}
 
@@ -47,7 +53,7 @@ def _library_name(cls: type) -> str | None:
         return "numpy"
     for name, path in _ARRAY_TYPES:
         if (module := sys.modules.get(name)) and issubclass(cls, attrgetter(path)(module)):
-            return name
+            return name.partition(".")[0]
     return "standard" if hasattr(cls, "__array_namespace__") else None
 
 
@@ -108,6 +114,15 @@ def _load(name: Any) -> Backend:
     return OtherLibrary(getattr(xp, "__name__", str(xp)), xp, xp.asarray(0).device)
 
 
+def _mlx_device_name(device: Any) -> Any:
+    """Return "cpu" or "gpu" for MLX's own objects for them. Anything else is left for its backend to refuse."""
+    mx = sys.modules["mlx.core"]
+    for kind in mx.DeviceType:
+        if device is kind or (isinstance(device, mx.Device) and device == kind):
+            return kind.name
+    return device
+
+
 def normalize_destination(backend: Any, device: Any) -> tuple[Any, Any]:
     """Check the options `backend` and `device`, and return them in a form that pickles. No framework is started."""
     for name, value in (("backend", backend), ("device", device)):
@@ -123,6 +138,8 @@ def normalize_destination(backend: Any, device: Any) -> tuple[Any, Any]:
             device = str(device)
         elif module == "cupy":
             device = f"cuda:{device.id}"
+        elif module == "mlx":
+            device = _mlx_device_name(device)
     if backend is not None and backend not in _TUNED:
         try:
             xp = _namespace(backend)

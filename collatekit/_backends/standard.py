@@ -136,7 +136,7 @@ class Backend:
 
     def resolve_dtype(self, name: str) -> str:
         """Return the dtype that data of this dtype gets on this device: itself, or a narrower one."""
-        if name in self.xp.__array_namespace_info__().dtypes(device=self.device):
+        if name in self.xp.__array_namespace_info__().dtypes(device=self.device, kind=None):  # ndonnx requires `kind`
             return name
         narrow = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
         if name in narrow:

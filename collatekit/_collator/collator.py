@@ -68,7 +68,7 @@ class Collator(BaseCollator):
             tuples, a tuple for tuples and lists, a lone rule for the whole sample.
         default: The rule for array fields that have an axis and no rule of their own.
         types: Rules by the type of a field's values. A dict opens the type, and has its fields' rules.
-        backend: `"numpy"`, `"torch"`, `"jax"`, `"cupy"` or a namespace. By default each array field stays
+        backend: `"numpy"`, `"torch"`, `"jax"`, `"cupy"`, `"mlx"` or a namespace. By default each array field stays
             where it is, and Python numbers follow the first field that is not NumPy.
         device: That library's device, a string such as `"cuda:1"`, or a JAX sharding of the batch axis.
         lists: `"array"` reads a list of numbers as array data; `"transpose"` reads every list as a record.
