@@ -52,9 +52,12 @@ def case(name, make, convert, ours, peers, check=same):
     return Case(f"mlx {name}", 1, inputs, ours, peers, check, wait=mx.eval, seconds=1)
 
 
+def padding_loops(dtype):
+    return {"NumPy loop": by_field(lambda rows: fill_numpy(rows, dtype)), "mx.pad": by_field(pad_and_stack)}
+
+
 def padded(name, make, convert, dtype):
-    peers = {"NumPy loop": by_field(lambda rows: fill_numpy(rows, dtype)), "mx.pad": by_field(pad_and_stack)}
-    return case(name, make, convert, ck.Collator({"x": ck.Pad(lengths=True)}, backend="mlx"), peers)
+    return case(name, make, convert, ck.Collator({"x": ck.Pad(lengths=True)}, backend="mlx"), padding_loops(dtype))
 
 
 def stacked(name, convert):
@@ -65,6 +68,21 @@ def stacked(name, convert):
     return case(name, images, convert, ck.Collator(backend="mlx"), peers)
 
 
+def lazy_slices():
+    """Samples that are cut from one array and not yet evaluated. Cutting them is timed on both sides."""
+    corpus = mx.array(RNG.integers(1, 50_000, 1 << 20, np.int32))
+
+    def cutting(collate):
+        return lambda spans: collate([{"x": corpus[start : start + length]} for start, length in spans])
+
+    def spans():
+        return [RNG.integers((0, 16), (1_000_000, 513), (32, 2)).tolist() for _ in range(4)]
+
+    ours = cutting(ck.Collator({"x": ck.Pad(lengths=True)}))
+    peers = {name: cutting(peer) for name, peer in padding_loops(np.int32).items()}
+    return Case("mlx 32 lazy slices", 1, spans, ours, peers, wait=mx.eval, seconds=1)
+
+
 def cases():
     for source, convert in {"lists": np.ndarray.tolist, "NumPy": np.asarray, "MLX": mx.array}.items():
         for rows in (32, 256):
@@ -72,5 +90,6 @@ def cases():
     for source, convert in {"NumPy": np.asarray, "MLX": mx.array}.items():
         yield padded(f"audio from {source}", audio, convert, np.float32)
         yield stacked(f"images from {source}", convert)
+    yield lazy_slices()
     collator = ck.Collator({"x": ck.Pad(lengths=True)})
     yield case("audio in bfloat16", audio, as_bfloat16, collator, {"mx.pad": by_field(pad_and_stack)}, same_floats)

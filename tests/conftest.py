@@ -14,7 +14,7 @@ from tests import host_kernel
 from tests.examples import EXAMPLES, QUICKSTART
 from tests.libraries import ROUTES, Library, library_of
 
-GROUPS = ("models", "pipelines", "tables", "types", "vision")
+GROUPS = ("models", "others", "pipelines", "tables", "types", "vision")
 
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -23,6 +23,7 @@ EXAMPLES = {
         "evaluation",
     ],
     "jax": ["jax_training", "jax_hosts"],
+    "mlx": ["mlx_training"],
     "models": [
         "bert",
         "finetune",
@@ -55,7 +56,7 @@ def failures_in_page(page, covered):
     available = {*covered, *(library for name, library in _BRINGS.items() if name in covered)}
     blocks = []
     for block in re.findall(r"```pycon\n(.*?)```", page.read_text(), re.DOTALL):
-        needs = set(re.findall(r">>> (?:import|from) (torch|jax|cupy|pyarrow)", block))
+        needs = set(re.findall(r">>> (?:import|from) (torch|jax|cupy|mlx|pyarrow)", block))
         if "torch" in needs and '"cuda"' in block:
             needs.add("cuda")
         if needs <= available:

@@ -11,7 +11,7 @@ import sys
 from collatekit._backends import Backend
 
 _inside = contextvars.ContextVar("inside", default=False)
-_OVERRIDDEN = {"from_host", "move", "arange", "_load"}  # CuPy has its own
+_OVERRIDDEN = {"from_host", "move", "arange", "other_library"}  # CuPy has its own
 _VIEWS = {"__getitem__", "broadcast_to"}
 
 
@@ -47,6 +47,8 @@ def enforce(patch, example):
             while called.f_back.f_globals["__name__"].startswith("array_api_strict"):
                 called = called.f_back
             caller = called.f_back
+            if caller.f_code.co_name == "guarded_call":  # it only passes the call on
+                caller = caller.f_back
             if caller.f_globals["__name__"].startswith("collatekit."):
                 assert called.f_code.co_name in _VIEWS or caller.f_code.co_name in _OVERRIDDEN, "outside scope()"
         return make(*args, **options)

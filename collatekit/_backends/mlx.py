@@ -9,12 +9,14 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Hashable, Sequence
+from itertools import zip_longest
 from typing import Any, Self
 
 import mlx.core as mx
 import numpy as np
 
 from .._base.errors import CollateError
+from .layout import Layout
 from .mlx_transforms import is_traced
 from .numpy import HOST
 from .standard import Array, Backend
@@ -53,10 +55,19 @@ class Mlx(Backend):
         return self.device or mx.default_device().type.name
 
     def lower(self, arrays: Sequence[Array]) -> tuple[Backend, Sequence[Array]]:
-        if not self.tuned or mx.bfloat16 in [array.dtype for array in arrays] or self._are_traced(arrays):
+        views = self.views_for_core(arrays)
+        if views is None:
             return self, arrays
+        return HOST, views
+
+    def views_for_core(self, arrays: Sequence[Array]) -> Sequence[Array] | None:
+        if not self.tuned or arrays[0].dtype == mx.bfloat16 or self._are_traced(arrays):
+            return None
         mx.eval(arrays)  # as one graph, and not one for each view
-        return HOST, list(map(np.asarray, arrays))
+        try:
+            return list(map(np.asarray, arrays))
+        except ValueError:  # a later sample is bfloat16, which is too rare to ask each for its dtype
+            return None
 
     def _are_traced(self, arrays: Sequence[Array]) -> bool:
         with self.scope():
@@ -118,6 +129,16 @@ class Mlx(Backend):
         view = np.asarray(copy.copy(array))  # assignment to the original would free the memory under its own view
         view.flags.writeable = False
         return view
+
+    def pad(self, parts: Sequence[Array], layout: Layout) -> Array:
+        """Pad on axis 0 by joining the samples with filler, which copies once where gathering copies three times."""
+        if not self.tuned or layout.axes != (0,) or 0 in layout.block:
+            return super().pad(parts, layout)
+        fill, pieces = self.adopt(layout.fill, HOST, layout.dtype), []
+        with self.scope():
+            for gap, part in zip_longest(layout.gaps(), parts):  # there is one more gap, after the last sample
+                pieces += [mx.broadcast_to(fill, layout.shape_with(0, gap)), part]
+            return mx.concatenate(pieces[:-1]).reshape(layout.block)
 
     def arange(self, stop: int) -> Array:
         return mx.arange(stop)

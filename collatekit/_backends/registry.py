@@ -15,7 +15,7 @@ import numpy as np
 from .._base.errors import CollateError
 from . import forks
 from .numpy import HOST
-from .other import OtherLibrary
+from .other import other_library
 from .standard import Array, Backend
 
 BackendName = Literal["numpy", "torch", "jax", "cupy", "mlx"] | str | ModuleType  # or another array API namespace
@@ -111,7 +111,7 @@ def _load(name: Any) -> Backend:
         xp = _namespace(name)
     except ModuleNotFoundError as error:
         raise CollateError(f"the backend {name!r} is not installed ({error}).") from error
-    return OtherLibrary(getattr(xp, "__name__", str(xp)), xp, xp.asarray(0).device)
+    return other_library(xp)
 
 
 def _mlx_device_name(device: Any) -> Any:

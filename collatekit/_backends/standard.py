@@ -90,6 +90,10 @@ class Backend:
         """Return the backend that works best on these arrays, and the arrays as that backend takes them."""
         return self, arrays
 
+    def views_for_core(self, arrays: Sequence[Array]) -> Sequence[Array] | None:
+        """Return NumPy views of samples that the core cannot read itself, or None to leave them to `lower`."""
+        return None
+
     def host_view(self, array: Array) -> Array | None:
         """Return a NumPy view of an array, or None if it is on a device or NumPy would lose something."""
         return None

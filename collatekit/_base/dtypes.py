@@ -36,7 +36,7 @@ SMALL_FLOATS = {
 _STANDARD = ["bool", "float32", "float64", "complex64", "complex128"] + [
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 ]
-_NATIVE = ("bool", "int", "uint", "float", "complex", "datetime64", "timedelta64")
+NATIVE = ("bool", "int", "uint", "float", "complex", "datetime64", "timedelta64")
 
 
 @cache
@@ -46,7 +46,7 @@ def info(name: str) -> Info:
         itemsize, digits, high = SMALL_FLOATS[name]
         return Info("f", itemsize, digits, -high, high, not name.endswith("fn"))
     try:
-        dtype = np.dtype(name) if name.startswith(_NATIVE) else None
+        dtype = np.dtype(name) if name.startswith(NATIVE) else None
     except TypeError:
         dtype = None
     if dtype is None or dtype.name != name or dtype.kind not in "biufcMm":

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from types import NoneType
 
-from .._backends import HOST, Backend, backend_named, kernel, place_of
+from .. import _native
+from .._backends import HOST, Backend, backend_named, is_array_type, kernel, library_of, place_of
 from .._base.dtypes import SMALL_FLOATS, info
 from .._native import Table
 from .casts import core_bounds
 from .column import ArrayColumn, Column, Declared
-from .field import Field
+from .field import Field, read_by_core
 from .gathering import default_dtype_for, read_arrays
 
 
@@ -37,7 +39,20 @@ def read(
     table = field.table()
     if table is not None and (column := _table_column(field, table, output_of(field, table), dtype, shape)):
         return column
+    if table is None and (column := _viewed_column(field, dtype, shape)):
+        return column
     return read_arrays(field, dtype, shape, kind, defer)
+
+
+def _viewed_column(field: Field, dtype: str | None, shape: Declared | None) -> Column | None:
+    """Return the column of MLX's arrays, which the core reads through NumPy views, or None if it cannot."""
+    if not _native.core or field.whole is not None or not is_array_type(field.only_type() or NoneType):
+        return None
+    library = library_of(field.values[0])
+    views = library.views_for_core(field.values)
+    if views is None or (table := read_by_core(views, field.destination)) is None:
+        return None
+    return _table_column(field, table, field.destination.output(library.locate(field.values)), dtype, shape)
 
 
 def read_for_kernel(field: Field, dtype: str | None = None, shape: Declared | None = None) -> Column | None:
