@@ -15,7 +15,7 @@ from typing import Any, Self
 import mlx.core as mx
 import numpy as np
 
-from .._base.errors import CollateError
+from .._base.errors import CollateError, library_limit
 from .layout import Layout
 from .mlx_transforms import is_traced
 from .numpy import HOST
@@ -24,6 +24,10 @@ from .standard import Array, Backend
 _DTYPES = {str(dtype).rpartition(".")[2]: dtype for dtype in vars(mx).values() if isinstance(dtype, mx.Dtype)}
 _DEVICES = {"cpu": mx.cpu, "gpu": mx.gpu}
 _DEFAULTS = {"i": "int32", "f": "float32", "c": "complex64"}  # as `mx.array` gives Python's numbers
+_HIDDEN = (
+    "this needs the values, which mx.compile and mx.vmap hide.\n"
+    "Collate, convert, unbatch or split outside the transformed function, and pass lengths as host integers."
+)
 
 
 class Mlx(Backend):
@@ -98,7 +102,10 @@ class Mlx(Backend):
             raise self.lacks(dtype)
         if not array.dtype.isnative or min(array.strides, default=0) < 0:
             array = np.array(array, array.dtype.newbyteorder("="), order="C")
-        return mx.array(array, _DTYPES[dtype])
+        try:
+            return mx.array(array, _DTYPES[dtype])
+        except OverflowError as error:
+            raise CollateError(f"MLX cannot hold the shape {array.shape}.\nKeep each axis below 2**31.") from error
 
     def adopt(self, array: Array, source: Backend, dtype: str, batch_axis: int | None = None) -> Array:
         if source.name == self.name:
@@ -119,11 +126,7 @@ class Mlx(Backend):
 
     def to_host(self, array: Array) -> np.ndarray[Any, Any]:
         if not self.can_read(array):
-            raise CollateError(
-                "this needs the values, which mx.compile and mx.vmap hide.\n"
-                "Collate, convert, unbatch or split outside the transformed function, "
-                "and pass lengths as host integers."
-            )
+            raise library_limit(CollateError(_HIDDEN))
         if array.dtype == mx.bfloat16:
             return HOST.astype(np.array(self.astype(array, "float32")), "bfloat16")
         view = np.asarray(copy.copy(array))  # assignment to the original would free the memory under its own view

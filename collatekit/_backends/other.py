@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._base import dtypes
-from .._base.errors import CollateError
+from .._base.errors import CollateError, library_limit
 from .standard import Array, Backend
 
 # How libraries say that they cannot do something. RuntimeError includes NotImplementedError.
@@ -27,10 +27,11 @@ def calling(library: str, function: str) -> Iterator[None]:
     except CollateError:
         raise
     except _REFUSALS as error:
-        raise CollateError(
+        problem = (
             f"{library} lacks {function} as the array API standard has it ({type(error).__name__}: {error}).\n"
             f"Collate NumPy arrays, and convert the finished batch with move(batch, backend={library})."
-        ) from error
+        )
+        raise library_limit(CollateError(problem)) from error
 
 
 class Namespace:

@@ -128,6 +128,8 @@ def normalize_destination(backend: Any, device: Any) -> tuple[Any, Any]:
     for name, value in (("backend", backend), ("device", device)):
         if (is_array_type(type(value)) and not isinstance(value, np.generic)) or isinstance(value, list | dict | set):
             raise CollateError(f"{name} must be a name or a library's own object for it, but is {value!r}.")
+    if backend == "mlx.core":
+        backend = "mlx"
     if isinstance(backend, ModuleType):
         library = backend.__name__.removeprefix("array_api_compat.").partition(".")[0]
         backend = library if library in _TUNED else backend.__name__

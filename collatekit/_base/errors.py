@@ -35,6 +35,7 @@ class CollateError(ValueError):
     """
 
     _is_overfull = False
+    _is_library_limit = False
 
     def __init__(self, message: str, *, path: Path | None = None, sample: int | None = None) -> None:
         self._problem = message
@@ -85,6 +86,16 @@ def overfull(error: CollateError) -> CollateError:
 def blames_a_sample(error: CollateError) -> bool:
     """Return whether one sample is the cause, and not the batch as a whole."""
     return error.sample is not None and not error._is_overfull  # noqa: SLF001
+
+
+def library_limit(error: CollateError) -> CollateError:
+    """Mark an error that says what an array library cannot do, and so says nothing of how the batch is laid out."""
+    error._is_library_limit = True  # noqa: SLF001
+    return error
+
+
+def is_library_limit(error: CollateError) -> bool:
+    return error._is_library_limit  # noqa: SLF001
 
 
 def locate(error: CollateError, path: Path | None) -> None:

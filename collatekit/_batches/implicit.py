@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from .._backends import is_array
-from .._base.errors import CollateError
+from .._base.errors import CollateError, is_library_limit
 from .._layouts.bundles import Ragged
 from .._layouts.concat.rule import RAGGED
 from .._layouts.rule import Rule
@@ -83,6 +83,8 @@ def _fits(rule: Rule, fields: Mapping[Any, Any], key: Any) -> bool:
         view = rule.view(fields[key], extras, fields.__getitem__)
         if view is not None and view.count is not None:
             view.resolve(view.count)
-    except CollateError:
+    except CollateError as error:
+        if is_library_limit(error):
+            raise
         return False
     return True

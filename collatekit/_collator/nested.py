@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._base.errors import CollateError
+from .._base.errors import CollateError, is_library_limit
 from .._batches.view import BatchView
 from .._layouts.called import CallRule
 from .._layouts.rule import Sibling, rule_for
@@ -32,7 +32,9 @@ class _CollatorRule(CallRule):
             return super().view(value, extras, sibling)
         try:
             inner = view_of(value, self.options)
-        except CollateError:  # such as when only rules by key would tell its fields
+        except CollateError as error:  # such as when only rules by key would tell its fields
+            if is_library_limit(error):
+                raise
             return None
         code = own_code_of(self.options)
         has_rows = all(leaf.view.has_rows_first and leaf.view.count in (None, inner.count) for leaf in inner.leaves)

@@ -19,8 +19,8 @@ def described(array):
 
 @pytest.mark.parametrize(
     "options",
-    [{"backend": "mlx"}, {"backend": mx}, {"device": mx.cpu}, {"device": mx.Device(mx.cpu)}],
-    ids=["name", "module", "device type", "device"],
+    [{"backend": "mlx"}, {"backend": "mlx.core"}, {"backend": mx}, {"device": mx.cpu}, {"device": mx.Device(mx.cpu)}],
+    ids=["name", "module name", "module", "device type", "device"],
 )
 def test_each_way_to_name_mlx_works_and_pickles(options):
     collator = pickle.loads(pickle.dumps(ck.Collator(ck.Pad(), **options)))
@@ -65,6 +65,11 @@ def test_a_python_integer_beyond_int32_needs_a_dtype():
     with pytest.raises(ck.CollateError, match=r"sample 1: int32 cannot hold the value 2147483648\.\nChoose a dtype="):
         ck.collate([1, 2**31], backend="mlx")
     assert described(ck.collate([2**31], ck.Stack(dtype=mx.int64), backend="mlx")) == ([2**31], mx.int64)
+
+
+def test_an_axis_beyond_32_bits_is_refused():
+    with pytest.raises(ck.CollateError, match=r"MLX cannot hold the shape \(1, 2147483648, 0\)"):
+        ck.collate([np.zeros((2**31, 0))], backend="mlx")
 
 
 def test_complex128_is_narrowed_only_after_a_check():

@@ -74,6 +74,12 @@ def test_hidden_values_are_an_error(name, transform):
         transform(lambda x: READ_VALUES[name][0](x.flatten()))(mx.array([[1.0, 2, 3]]))
 
 
+def test_hidden_lengths_are_not_taken_for_another_layout():
+    collator = ck.Collator(default=ck.Pad(mask="mask"), backend="mlx")
+    with pytest.raises(ck.CollateError, match="needs the values"):
+        mx.compile(collator.unbatch)(collator([{"x": [1, 2]}, {"x": [3]}]))
+
+
 def test_length_mask_under_compile():
     assert mx.compile(lambda lengths: ck.length_mask(lengths, 2))(mx.array([1])).tolist() == [[True, False]]
 

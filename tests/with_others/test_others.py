@@ -85,9 +85,23 @@ def test_the_error_keeps_the_librarys_own_as_its_cause():
 
 def test_an_array_of_unknown_shape_is_refused():
     unknown = ndonnx.argument(shape=("N",), dtype=ndonnx.int64)
-    for call in (lambda: ck.pad([unknown]), lambda: STACKING.unbatch({"x": unknown}), lambda: ck.unpad(unknown, [1])):
-        with pytest.raises(ck.CollateError, match="ndonnx whose shape is not known"):
+    with pytest.raises(ck.CollateError, match="sample 0: found an array of ndonnx whose shape is not known"):
+        ck.pad([unknown])
+    for call in (lambda: STACKING.unbatch({"x": unknown}), lambda: ck.unpad(unknown, [1])):
+        with pytest.raises(ck.CollateError):
             call()
+
+
+@pytest.mark.parametrize("xp", [ndonnx, sparse], ids=["ndonnx", "sparse"])
+def test_lengths_that_cannot_be_read_are_not_taken_for_another_layout(xp):
+    """Both batches have as many rows as samples in every array, so cutting them by row would raise nothing."""
+    by_default = ck.Collator(default=ck.Pad(mask="mask"), backend=xp)
+    nested = ck.Collator({"inner": ck.Collator({"x": ck.Concat(lengths=True)}, backend=xp)})
+    samples = [{"x": [1, 2]}, {"x": []}]
+    for collator, given in ((by_default, samples), (nested, [{"inner": sample} for sample in samples])):
+        batch = collator(given)
+        with pytest.raises(ck.CollateError, match="lacks __dlpack__"):
+            collator.unbatch(batch)
 
 
 def test_a_graphs_input_is_padded_but_cannot_be_read():
