@@ -102,7 +102,7 @@ def test_odd_memory_gives_the_clean_batch(lib, tmp_path):
         ]:
             for beside in (form, np.arange(1, 7)):
                 batch = ck.collate([form, beside], rule, **lib.options)
-                dtype = lib.int if isinstance(beside, tuple | range) else lib.dtype("int64")
+                dtype = lib.int if isinstance(beside, tuple | range | collections.deque) else lib.dtype("int64")
                 assert (lib.plain(batch), lib.dtype_of(batch)) == (expected, dtype), type(form)
         assert ck.pad([form, form]).values.tolist() == [[1, 2, 3, 4, 5, 6]] * 2
         packed = ck.CausalLM(0, pack=7, **lib.options)([form])

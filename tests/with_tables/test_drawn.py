@@ -78,7 +78,8 @@ def test_recipes_take_tables_without_rows(lib, recipe, convert, no_rows):
     by_rows, by_columns = (dataclasses.replace(recipe, **lib.options) for _ in range(2))
     for lengths in [(2, 4, 3), (5, 2), (3,), (2, 6)]:
         rows = [
-            {key: [1] * size if key == "attention_mask" else list(range(2, size + 2)) for key in keys} | {"n": size}
+            {key: [1] * size if key == "attention_mask" else list(range(2, size + 2)) for key in keys}
+            | {"n": np.int64(size)}  # a column of single numbers keeps its dtype
             for size in lengths
         ]
         table = pa.concat_tables([pa.Table.from_pylist([row], schema) for row in rows])
