@@ -100,7 +100,8 @@ class Mlx(Backend):
         """Copy a NumPy array into MLX. Without the dtype, `mx.array` would narrow float64."""
         if dtype not in _DTYPES:
             raise self.lacks(dtype)
-        if not array.dtype.isnative or min(array.strides, default=0) < 0:
+        # MLX refuses negative strides, and of any other view it copies all the memory that the view spans.
+        if not (array.flags.c_contiguous and array.dtype.isnative) or min(array.strides, default=0) < 0:
             array = np.array(array, array.dtype.newbyteorder("="), order="C")
         try:
             return mx.array(array, _DTYPES[dtype])

@@ -17,16 +17,18 @@ _ANCHOR = mx.array(0)
 _body_runs = 0
 
 
-@mx.compile
-def _identity(array: Array) -> Array:
+def _count_run(array: Array) -> Array:
     global _body_runs
     _body_runs += 1
     return array
 
 
+_compiled = mx.compile(_count_run)
+
+
 def _runs_body(array: Array) -> bool:
     before = _body_runs
-    _identity(array)
+    _compiled(array)
     return _body_runs != before
 
 

@@ -144,6 +144,15 @@ def test_writing_to_a_sample_or_a_batch_changes_no_other(dtype):
     assert (sample.tolist(), on_host.tolist()) == ([7, 1], [1, 8])
 
 
+def test_samples_of_a_time_first_batch_take_only_their_own_memory():
+    collator = ck.Collator(ck.Stack(axis=1), backend="mlx")
+    batch = collator(list(np.ones((64, 1 << 14), "float32")))
+    before = mx.get_active_memory()
+    samples = collator.unbatch(batch)
+    assert len(samples) == 64
+    assert mx.get_active_memory() - before < 2 * batch.nbytes
+
+
 def test_a_large_batch_outlives_the_reuse_of_its_buffer():
     first = ck.collate([np.ones(1 << 20, "float32")], backend="mlx")
     ck.collate([np.zeros(1 << 20, "float32")], backend="mlx")
