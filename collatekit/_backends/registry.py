@@ -15,12 +15,18 @@ import numpy as np
 from .._base.errors import CollateError
 from . import forks
 from .numpy import HOST
-from .other import OtherLibrary
+from .other import other_library
 from .standard import Array, Backend
 
-BackendName = Literal["numpy", "torch", "jax", "cupy"] | str | ModuleType  # or another array API namespace
-_TUNED = ("numpy", "torch", "jax", "cupy")
-_ARRAY_TYPES = [("torch", "Tensor"), ("jax", "Array"), ("jax", "core.Tracer"), ("cupy", "ndarray")]
+BackendName = Literal["numpy", "torch", "jax", "cupy", "mlx"] | str | ModuleType  # or another array API namespace
+_TUNED = ("numpy", "torch", "jax", "cupy", "mlx")
+_ARRAY_TYPES = [
+    ("torch", "Tensor"),
+    ("jax", "Array"),
+    ("jax", "core.Tracer"),
+    ("cupy", "ndarray"),
+    ("mlx.core", "array"),
+]
 _NUMPY_TYPES = (np.ndarray, np.generic)
 _DEVICE_OWNERS = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "cupy": "cupy"}
 
@@ -47,7 +53,7 @@ def _library_name(cls: type) -> str | None:
         return "numpy"
     for name, path in _ARRAY_TYPES:
         if (module := sys.modules.get(name)) and issubclass(cls, attrgetter(path)(module)):
-            return name
+            return name.partition(".")[0]
     return "standard" if hasattr(cls, "__array_namespace__") else None
 
 
@@ -105,7 +111,16 @@ def _load(name: Any) -> Backend:
         xp = _namespace(name)
     except ModuleNotFoundError as error:
         raise CollateError(f"the backend {name!r} is not installed ({error}).") from error
-    return OtherLibrary(getattr(xp, "__name__", str(xp)), xp, xp.asarray(0).device)
+    return other_library(xp)
+
+
+def _mlx_device_name(device: Any) -> Any:
+    """Return "cpu" or "gpu" for MLX's own objects for them. Anything else is left for its backend to refuse."""
+    mx = sys.modules["mlx.core"]
+    for kind in mx.DeviceType:
+        if device is kind or (isinstance(device, mx.Device) and device == kind):
+            return kind.name
+    return device
 
 
 def normalize_destination(backend: Any, device: Any) -> tuple[Any, Any]:
@@ -113,6 +128,8 @@ def normalize_destination(backend: Any, device: Any) -> tuple[Any, Any]:
     for name, value in (("backend", backend), ("device", device)):
         if (is_array_type(type(value)) and not isinstance(value, np.generic)) or isinstance(value, list | dict | set):
             raise CollateError(f"{name} must be a name or a library's own object for it, but is {value!r}.")
+    if backend == "mlx.core":
+        backend = "mlx"
     if isinstance(backend, ModuleType):
         library = backend.__name__.removeprefix("array_api_compat.").partition(".")[0]
         backend = library if library in _TUNED else backend.__name__
@@ -123,6 +140,8 @@ def normalize_destination(backend: Any, device: Any) -> tuple[Any, Any]:
             device = str(device)
         elif module == "cupy":
             device = f"cuda:{device.id}"
+        elif module == "mlx":
+            device = _mlx_device_name(device)
     if backend is not None and backend not in _TUNED:
         try:
             xp = _namespace(backend)

@@ -90,6 +90,10 @@ class Backend:
         """Return the backend that works best on these arrays, and the arrays as that backend takes them."""
         return self, arrays
 
+    def views_for_core(self, arrays: Sequence[Array]) -> Sequence[Array] | None:
+        """Return NumPy views of samples that the core cannot read itself, or None to leave them to `lower`."""
+        return None
+
     def host_view(self, array: Array) -> Array | None:
         """Return a NumPy view of an array, or None if it is on a device or NumPy would lose something."""
         return None
@@ -136,7 +140,7 @@ class Backend:
 
     def resolve_dtype(self, name: str) -> str:
         """Return the dtype that data of this dtype gets on this device: itself, or a narrower one."""
-        if name in self.xp.__array_namespace_info__().dtypes(device=self.device):
+        if name in self.xp.__array_namespace_info__().dtypes(device=self.device, kind=None):  # ndonnx requires `kind`
             return name
         narrow = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
         if name in narrow:
