@@ -12,10 +12,15 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
 from .._base import dtypes
-from .._base.errors import CollateError
+from .._base.errors import CollateError, library_limit
 from . import forks
 from .numpy import HOST
 from .standard import Array, Backend
+
+_HIDDEN = (
+    "this needs the values, which jax.jit hides.\n"
+    "Collate, convert, unbatch or split outside the jitted function, and pass lengths as host integers."
+)
 
 
 class Uncommitted(NamedTuple):
@@ -114,10 +119,7 @@ class Jax(Backend):
 
     def to_host(self, array: Array) -> np.ndarray[Any, Any]:
         if _traced([array]):
-            raise CollateError(
-                "this needs the values, which jax.jit hides.\n"
-                "Collate, convert, unbatch or split outside the jitted function, and pass lengths as host integers."
-            )
+            raise library_limit(CollateError(_HIDDEN))
         return _fetch([array])[0]
 
     def move(self, array: Array, batch_axis: int | None = None) -> Array:

@@ -48,6 +48,12 @@ def has_edit(collate: Any) -> bool:
     return isinstance(collate, BaseCollator) and own_code_of(collate).edit is not None
 
 
+def has_only_rows(collator: Any) -> bool:
+    """Return whether the rules alone show that every array of a batch has a row for each sample, on axis 0."""
+    rules = collator._planner.settings.all_rules()  # noqa: SLF001
+    return not collator._regroups_samples and all([rule.rows_first for rule in rules])  # noqa: SLF001
+
+
 def view_of(batch: Any, collator: BaseCollator) -> BatchView:
     """Return the view of a collator's batch. It has the keys that the rules know, whatever `rename` made of them."""
     return collator._open_renamed(batch)  # noqa: SLF001

@@ -11,7 +11,7 @@ from .._layouts.called import CallRule
 from .._layouts.rule import Sibling, rule_for
 from .._layouts.view import FieldView, Taken
 from .base import BaseCollator
-from .inside import own_code_of, view_of
+from .inside import has_only_rows, own_code_of, view_of
 
 
 @rule_for.register(BaseCollator)
@@ -33,7 +33,7 @@ class _CollatorRule(CallRule):
         try:
             inner = view_of(value, self.options)
         except CollateError as error:  # such as when only rules by key would tell its fields
-            if is_library_limit(error):
+            if is_library_limit(error) and not has_only_rows(self.options):
                 raise
             return None
         code = own_code_of(self.options)

@@ -161,3 +161,13 @@ def test_a_collator_with_a_device_is_copied_and_not_pickled(place):
     moved = ck.move(pickle.loads(pickle.dumps(ck.CausalLM(0)))([[1, 2]] * 4), device=place())
     for key, array in collator([[1, 2]] * 4).items():
         assert (moved[key].sharding, moved[key].tolist()) == (array.sharding, array.tolist())
+
+
+def test_under_jit_an_inner_batch_is_cut_by_row_only_if_it_has_rows():
+    samples = [{"a": {"x": row, "y": row}} for row in ([1, 2], [])]  # as many elements as samples
+    joined = ck.Collator({"a": ck.Collator(default=ck.Concat(lengths=True))}, backend="jax")
+    with pytest.raises(ck.CollateError, match=r"which jax\.jit hides"):
+        jax.jit(joined.unbatch)(joined(samples))
+    rules = {"x": ck.Pad(mask=True), "y": ck.Pad(like="x", mask=True)}
+    padded = ck.Collator({"a": ck.Collator(rules)}, backend="jax")
+    assert [each["a"]["y"].tolist() for each in jax.jit(padded.unbatch)(padded(samples))] == [[1, 2], [0, 0]]
