@@ -51,12 +51,12 @@ static bool is_extension(const char *metadata) {
 }
 
 static bool read_type(const Schema *schema, Column *column) {
-  static const char LETTERS[] = "csilCSILfg";  // from INT8 to FLOAT64
+  static const char LETTERS[] = "csilCSILfg";  // from DTYPE_INT8 to DTYPE_FLOAT64
   for (;; schema = schema->children[0]) {
     const char *format = schema->format;
     if (schema->dictionary || is_extension(schema->metadata) || !format[0]) return false;
     if (!format[1] && strchr(LETTERS, format[0])) {
-      column->dtype = INT8 + (strchr(LETTERS, format[0]) - LETTERS);
+      column->dtype = DTYPE_INT8 + (strchr(LETTERS, format[0]) - LETTERS);
       return true;
     }
     if (column->ndim == MAX_AXES || schema->child_count != 1) return false;

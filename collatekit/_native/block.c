@@ -152,7 +152,7 @@ static bool write_mask(const void *context, int64_t first, int64_t stop) {
       axes[at] = place_on(block, row, at);
       axes[at].target_stride = block->target.strides[at + 1];
     }
-    if (count == 1 && block->output->dtype == BOOL) {
+    if (count == 1 && block->output->dtype == DTYPE_BOOL) {
       memset(target, 0, axes[0].width);
       memset(target + axes[0].lead, 1, axes[0].size);
       continue;

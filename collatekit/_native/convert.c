@@ -19,7 +19,9 @@ void detect_processor(void) {
 #endif
 }
 
-bool can_convert(Dtype source, Dtype target) { return source == target || (source <= BFLOAT16 && target <= BFLOAT16); }
+bool can_convert(Dtype source, Dtype target) {
+  return source == target || (source <= DTYPE_BFLOAT16 && target <= DTYPE_BFLOAT16);
+}
 
 // Among the types that C has
 
@@ -27,9 +29,11 @@ typedef void Convert(char *restrict target, const char *restrict source, int64_t
 
 // clang-format off
 #define FOR_EACH_SOURCE(X, To, Via) \
-  X(BOOL, uint8_t, To, Via) X(FLOAT32, float, To, Via) X(FLOAT64, double, To, Via) \
-  X(INT8, int8_t, To, Via) X(INT16, int16_t, To, Via) X(INT32, int32_t, To, Via) X(INT64, int64_t, To, Via) \
-  X(UINT8, uint8_t, To, Via) X(UINT16, uint16_t, To, Via) X(UINT32, uint32_t, To, Via) X(UINT64, uint64_t, To, Via)
+  X(DTYPE_BOOL, uint8_t, To, Via) X(DTYPE_FLOAT32, float, To, Via) X(DTYPE_FLOAT64, double, To, Via) \
+  X(DTYPE_INT8, int8_t, To, Via) X(DTYPE_INT16, int16_t, To, Via) \
+  X(DTYPE_INT32, int32_t, To, Via) X(DTYPE_INT64, int64_t, To, Via) \
+  X(DTYPE_UINT8, uint8_t, To, Via) X(DTYPE_UINT16, uint16_t, To, Via) \
+  X(DTYPE_UINT32, uint32_t, To, Via) X(DTYPE_UINT64, uint64_t, To, Via)
 // clang-format on
 
 #define DEFINE_CONVERT(SOURCE, Source, Target, Through)                                                 \
@@ -37,7 +41,7 @@ typedef void Convert(char *restrict target, const char *restrict source, int64_t
     for (int64_t at = 0; at < count; at++) {                                                            \
       Source value;                                                                                     \
       memcpy(&value, source + at * sizeof value, sizeof value);                                         \
-      if (SOURCE == BOOL) value = value != 0;                                                           \
+      if (SOURCE == DTYPE_BOOL) value = value != 0;                                                     \
       ((Target *)target)[at] = (Target)(Through)value;                                                  \
     }                                                                                                   \
   }
@@ -55,14 +59,15 @@ CONVERT_TO(float, float)
 CONVERT_TO(double, double)
 
 static Convert *const *const CONVERSIONS[] = {
-    [BOOL] = to_uint8_t,    [INT8] = to_uint8_t,   [UINT8] = to_uint8_t,   [INT16] = to_uint16_t,
-    [UINT16] = to_uint16_t, [INT32] = to_uint32_t, [UINT32] = to_uint32_t, [INT64] = to_uint64_t,
-    [UINT64] = to_uint64_t, [FLOAT32] = to_float,  [FLOAT64] = to_double,
+    [DTYPE_BOOL] = to_uint8_t,    [DTYPE_INT8] = to_uint8_t,    [DTYPE_UINT8] = to_uint8_t,
+    [DTYPE_INT16] = to_uint16_t,  [DTYPE_UINT16] = to_uint16_t, [DTYPE_INT32] = to_uint32_t,
+    [DTYPE_UINT32] = to_uint32_t, [DTYPE_INT64] = to_uint64_t,  [DTYPE_UINT64] = to_uint64_t,
+    [DTYPE_FLOAT32] = to_float,   [DTYPE_FLOAT64] = to_double,
 };
 
 // Between float32 and the two floats of 16 bits, here called halves. All round to the nearest, and ties to even.
 
-static bool is_half(Dtype dtype) { return dtype == FLOAT16 || dtype == BFLOAT16; }
+static bool is_half(Dtype dtype) { return dtype == DTYPE_FLOAT16 || dtype == DTYPE_BFLOAT16; }
 
 static inline uint32_t bits_of(float value) {
   uint32_t bits;
@@ -118,7 +123,7 @@ AVX2 static int64_t narrow_by_avx2(Dtype dtype, uint16_t *target, const char *fl
     const char *next = floats + at * sizeof(float);
     PREFETCH((uintptr_t)next + CHUNK * sizeof(float), 1);  // the check has fetched this chunk, so memory would be idle
     __m256 first = _mm256_loadu_ps((const void *)next), second = _mm256_loadu_ps((const void *)(next + sizeof first));
-    if (dtype == FLOAT16) {
+    if (dtype == DTYPE_FLOAT16) {
       _mm_storeu_si128((void *)(target + at), _mm256_cvtps_ph(first, _MM_FROUND_TO_NEAREST_INT));
       _mm_storeu_si128((void *)(target + at + 8), _mm256_cvtps_ph(second, _MM_FROUND_TO_NEAREST_INT));
     } else {
@@ -145,19 +150,19 @@ static void narrow(Dtype dtype, uint16_t *target, const char *floats, int64_t co
   for (; at < count; at++) {
     uint32_t bits;
     memcpy(&bits, floats + at * sizeof bits, sizeof bits);
-    target[at] = dtype == FLOAT16 ? float16_of(bits) : bfloat16_of(bits);
+    target[at] = dtype == DTYPE_FLOAT16 ? float16_of(bits) : bfloat16_of(bits);
   }
 }
 
 static void widen(Dtype dtype, float *restrict target, const char *restrict halves, int64_t count) {
   int64_t at = 0;
 #ifdef AVX2
-  if (has_avx2 && dtype == FLOAT16) at = widen_by_avx2(target, halves, count);
+  if (has_avx2 && dtype == DTYPE_FLOAT16) at = widen_by_avx2(target, halves, count);
 #endif
   for (; at < count; at++) {
     uint16_t half;
     memcpy(&half, halves + at * sizeof half, sizeof half);
-    target[at] = dtype == FLOAT16 ? from_float16(half) : float_of((uint32_t)half << 16);
+    target[at] = dtype == DTYPE_FLOAT16 ? from_float16(half) : float_of((uint32_t)half << 16);
   }
 }
 
@@ -181,7 +186,7 @@ static bool narrow_doubles(const Conversion *conversion, uint16_t *target, const
   round_to_odd(floats, doubles, count);
   narrow(conversion->target, target, (char *)floats, count);
   if (conversion->rounds_once) return true;
-  to_float[FLOAT64]((char *)floats, doubles, count);
+  to_float[DTYPE_FLOAT64]((char *)floats, doubles, count);
   narrow(conversion->target, rounded_twice, (char *)floats, count);
   for (int64_t at = 0; at < count; at++)
     if (target[at] != rounded_twice[at] && !isnan(floats[at])) return false;
@@ -227,7 +232,7 @@ DEFINE_FLOATS_WITHIN(float, FLT_MAX, fabsf)
 DEFINE_FLOATS_WITHIN(double, DBL_MAX, fabs)
 
 static inline bool floats_or_doubles_below(Dtype dtype, const char *source, int64_t count, double bound) {
-  return dtype == FLOAT32 ? floats_below(source, count, bound) : doubles_below(source, count, bound);
+  return dtype == DTYPE_FLOAT32 ? floats_below(source, count, bound) : doubles_below(source, count, bound);
 }
 
 #ifdef AVX2
@@ -238,7 +243,7 @@ AVX2 static bool below_by_avx2(Dtype dtype, const char *source, int64_t count, d
 
 static bool reals_within(Dtype dtype, const char *source, int64_t count, const Bounds *bounds) {
   if (!bounds->digits)
-    return dtype == FLOAT32 ? floats_whole(source, count, bounds) : doubles_whole(source, count, bounds);
+    return dtype == DTYPE_FLOAT32 ? floats_whole(source, count, bounds) : doubles_whole(source, count, bounds);
 #ifdef AVX2
   if (has_avx2) return below_by_avx2(dtype, source, count, bounds->high);
 #endif
@@ -249,19 +254,21 @@ static bool reals_within(Dtype dtype, const char *source, int64_t count, const B
 bool chunk_within(Dtype dtype, const char *source, int64_t count, const Bounds *bounds) {
   float floats[CHUNK];
   switch (dtype) {
-    case BOOL:
-    case UINT8: INTEGERS_WITHIN(uint8_t);
-    case UINT16: INTEGERS_WITHIN(uint16_t);
-    case UINT32: INTEGERS_WITHIN(uint32_t);
-    case UINT64: INTEGERS_WITHIN(uint64_t);
-    case INT8: INTEGERS_WITHIN(int8_t);
-    case INT16: INTEGERS_WITHIN(int16_t);
-    case INT32: INTEGERS_WITHIN(int32_t);
-    case INT64: INTEGERS_WITHIN(int64_t);
-    case FLOAT32:
-    case FLOAT64: return reals_within(dtype, source, count, bounds);
-    case FLOAT16:
-    case BFLOAT16: widen(dtype, floats, source, count); return reals_within(FLOAT32, (char *)floats, count, bounds);
+    case DTYPE_BOOL:
+    case DTYPE_UINT8: INTEGERS_WITHIN(uint8_t);
+    case DTYPE_UINT16: INTEGERS_WITHIN(uint16_t);
+    case DTYPE_UINT32: INTEGERS_WITHIN(uint32_t);
+    case DTYPE_UINT64: INTEGERS_WITHIN(uint64_t);
+    case DTYPE_INT8: INTEGERS_WITHIN(int8_t);
+    case DTYPE_INT16: INTEGERS_WITHIN(int16_t);
+    case DTYPE_INT32: INTEGERS_WITHIN(int32_t);
+    case DTYPE_INT64: INTEGERS_WITHIN(int64_t);
+    case DTYPE_FLOAT32:
+    case DTYPE_FLOAT64: return reals_within(dtype, source, count, bounds);
+    case DTYPE_FLOAT16:
+    case DTYPE_BFLOAT16:
+      widen(dtype, floats, source, count);
+      return reals_within(DTYPE_FLOAT32, (char *)floats, count, bounds);
     default: return false;
   }
 }
@@ -273,15 +280,15 @@ bool convert_chunk(const Conversion *conversion, char *target, const char *sourc
   if (is_half(from)) {
     widen(from, floats, source, count);
     source = (char *)floats;
-    from = FLOAT32;
+    from = DTYPE_FLOAT32;
   }
   if (conversion->bounds && !chunk_within(from, source, count, conversion->bounds)) return false;
   if (!is_half(to)) {
     CONVERSIONS[to][from](target, source, count);
     return true;
   }
-  if (from == FLOAT64) return narrow_doubles(conversion, (uint16_t *)target, source, count);
-  if (from != FLOAT32) {
+  if (from == DTYPE_FLOAT64) return narrow_doubles(conversion, (uint16_t *)target, source, count);
+  if (from != DTYPE_FLOAT32) {
     to_float[from]((char *)floats, source, count);
     source = (char *)floats;
   }

@@ -3,10 +3,6 @@
 
 #include "core.h"
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
 // memcpy writes past the caches only for one huge copy, and cannot know that many smaller ones fill a huge batch.
 // Such a batch would not stay in the caches anyway, so reading its old contents into them first is wasted time.
 // It goes straight ahead: taking turns between pages is up to five times slower on AMD's processors, by alignment.
@@ -15,7 +11,7 @@ enum { HUGE_BATCH = 8 << 20, LONG_LINE = 16 << 10, FETCH_AHEAD = 2 << 10 };
 
 static void copy_past_caches(char *target, const char *source, int64_t nbytes) {
   int64_t done = 0;
-#ifdef __SSE2__
+#ifdef SSE2
   memcpy(target, source, done = -(uintptr_t)target % CACHE_LINE);
   for (; done + FETCH_AHEAD < nbytes; done += CACHE_LINE) {
     _mm_prefetch(source + done + FETCH_AHEAD, _MM_HINT_T1);  // the processor's own fetching stops at a page's end
@@ -331,7 +327,7 @@ bool integers_stay_exact(const Table *table, const Bounds *bounds) {
 }
 
 bool values_within(const Table *table, const Bounds *bounds) {
-  if (table->dtype > BFLOAT16 || !integers_stay_exact(table, bounds)) return false;
+  if (table->dtype > DTYPE_BFLOAT16 || !integers_stay_exact(table, bounds)) return false;
   PyThreadState *state = table->elements > 1 << 17 ? PyEval_SaveThread() : NULL;
   bool within = samples_within(table->items ? table->items : table, bounds);
   if (state) PyEval_RestoreThread(state);

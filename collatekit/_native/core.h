@@ -23,8 +23,18 @@
 #define Py_END_CRITICAL_SECTION() }
 #endif
 
-#ifndef __GNUC__
-#define __builtin_prefetch(address)
+// Every x64 processor has SSE2, but MSVC has no macro that says so.
+#if defined(__SSE2__) || defined(_M_X64)
+#define SSE2
+#include <emmintrin.h>
+#endif
+
+#if defined(__GNUC__)
+#define PREFETCH_LINE(address) __builtin_prefetch((const void *)(address))
+#elif defined(SSE2)
+#define PREFETCH_LINE(address) _mm_prefetch((const char *)(address), _MM_HINT_T0)
+#else
+#define PREFETCH_LINE(address) (void)(address)
 #endif
 
 // A function marked AVX2 may be called only if `has_avx2`, and always has a twin in plain C.
@@ -37,30 +47,31 @@ enum { MAX_AXES = 8, MAX_ITEMSIZE = 16, CACHE_LINE = 64 };
 
 // Any address will do. It is a macro, since gcc drops the calls of a function that only prefetches.
 #define PREFETCH(address, lines) \
-  for (uintptr_t line = (uintptr_t)(address), left = lines; left--; line += CACHE_LINE) __builtin_prefetch((void *)line)
+  for (uintptr_t line = (uintptr_t)(address), left = lines; left--; line += CACHE_LINE) PREFETCH_LINE(line)
 
 // FAILED means that a Python exception is set.
 typedef enum { FAILED = -1, DECLINED = 0, DONE = 1 } Status;
 
-// The dtypes up to BFLOAT16 can be converted. The others are only copied.
+// The dtypes up to DTYPE_BFLOAT16 can be converted. The others are only copied.
+// Without the prefix, INT8 and its like would collide with the types of Windows' <basetsd.h>, which Python.h includes.
 typedef enum {
-  BOOL,
-  INT8,
-  INT16,
-  INT32,
-  INT64,
-  UINT8,
-  UINT16,
-  UINT32,
-  UINT64,
-  FLOAT32,
-  FLOAT64,
-  FLOAT16,
-  BFLOAT16,
-  COMPLEX64,
-  COMPLEX128,
-  FLOAT8_E4M3FN,
-  FLOAT8_E5M2,
+  DTYPE_BOOL,
+  DTYPE_INT8,
+  DTYPE_INT16,
+  DTYPE_INT32,
+  DTYPE_INT64,
+  DTYPE_UINT8,
+  DTYPE_UINT16,
+  DTYPE_UINT32,
+  DTYPE_UINT64,
+  DTYPE_FLOAT32,
+  DTYPE_FLOAT64,
+  DTYPE_FLOAT16,
+  DTYPE_BFLOAT16,
+  DTYPE_COMPLEX64,
+  DTYPE_COMPLEX128,
+  DTYPE_FLOAT8_E4M3FN,
+  DTYPE_FLOAT8_E5M2,
   DTYPE_COUNT
 } Dtype;
 

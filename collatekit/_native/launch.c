@@ -109,7 +109,7 @@ PyObject *plan_launch_from_headers(PyObject *module, PyObject *arguments) {
     return NULL;
   Py_ssize_t ndim = PyTuple_GET_SIZE(shape), rows = PyArray_SIZE(headers) / (SHAPE + 2 * ndim);
   const int64_t *numbers = integers_in((PyObject *)headers, rows * (SHAPE + 2 * ndim));
-  Dtype dtype = BOOL;  // any of this size, since nothing is converted
+  Dtype dtype = DTYPE_BOOL;  // any of this size, since nothing is converted
   while (dtype < DTYPE_COUNT && DTYPES[dtype].itemsize != itemsize) dtype++;
   if (!numbers || dtype == DTYPE_COUNT || ndim > MAX_AXES || PyTuple_GET_SIZE(axes) > ndim) Py_RETURN_NONE;
 

@@ -90,23 +90,24 @@ static PyObject *core_blend(PyObject *module, PyObject *arguments) {
   return status == FAILED ? NULL : PyBool_FromLong(status == DONE);
 }
 
+static PyMethodDef FUNCTIONS[] = {
+    {"read", (PyCFunction)(void (*)(void))core_read, METH_FASTCALL},
+    {"read_arrow", (PyCFunction)(void (*)(void))core_read_arrow, METH_FASTCALL},
+    {"match", (PyCFunction)(void (*)(void))core_match, METH_FASTCALL},
+    {"rows", (PyCFunction)(void (*)(void))core_rows, METH_FASTCALL},
+    {"blend", core_blend, METH_VARARGS},
+    {"view", core_view, METH_VARARGS},
+    {"take_runs", core_take_runs, METH_VARARGS},
+    {"plan_launch", plan_launch_from_headers, METH_VARARGS},
+    {"use_torch", use_torch, METH_VARARGS},
+    {NULL},
+};
+
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
     .m_name = "collatekit._native._core",
     .m_size = -1,
-    .m_methods =
-        (PyMethodDef[]){
-            {"read", (PyCFunction)(void (*)(void))core_read, METH_FASTCALL},
-            {"read_arrow", (PyCFunction)(void (*)(void))core_read_arrow, METH_FASTCALL},
-            {"match", (PyCFunction)(void (*)(void))core_match, METH_FASTCALL},
-            {"rows", (PyCFunction)(void (*)(void))core_rows, METH_FASTCALL},
-            {"blend", core_blend, METH_VARARGS},
-            {"view", core_view, METH_VARARGS},
-            {"take_runs", core_take_runs, METH_VARARGS},
-            {"plan_launch", plan_launch_from_headers, METH_VARARGS},
-            {"use_torch", use_torch, METH_VARARGS},
-            {NULL},
-        },
+    .m_methods = FUNCTIONS,
 };
 
 PyMODINIT_FUNC PyInit__core(void) {

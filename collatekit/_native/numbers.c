@@ -69,16 +69,16 @@ static bool make_real(Numbers *numbers, Number *number) {
 
 static bool add_number(Numbers *numbers, PyObject *value) {
   if (PyFloat_CheckExact(value)) {
-    for (Number *earlier = numbers->start; numbers->dtype != FLOAT64 && earlier < numbers->next; earlier++)
+    for (Number *earlier = numbers->start; numbers->dtype != DTYPE_FLOAT64 && earlier < numbers->next; earlier++)
       if (!make_real(numbers, earlier)) return false;
-    numbers->dtype = FLOAT64;
+    numbers->dtype = DTYPE_FLOAT64;
     numbers->next++->real = PyFloat_AS_DOUBLE(value);
     return true;
   }
   if (!(PyLong_CheckExact(value) || PyBool_Check(value)) || !integer_value(value, &numbers->next->integer))
     return false;
-  if (numbers->dtype == FLOAT64) return make_real(numbers, numbers->next++);
-  if (!PyBool_Check(value)) numbers->dtype = INT64;
+  if (numbers->dtype == DTYPE_FLOAT64) return make_real(numbers, numbers->next++);
+  if (!PyBool_Check(value)) numbers->dtype = DTYPE_INT64;
   numbers->next++;
   return true;
 }
@@ -86,7 +86,7 @@ static bool add_number(Numbers *numbers, PyObject *value) {
 static bool add_items(Numbers *numbers, PyObject *const *items, int64_t count) {
   for (int64_t at = 0; at < count;) {
     if (!add_number(numbers, items[at++])) return false;
-    if (numbers->dtype != INT64) continue;
+    if (numbers->dtype != DTYPE_INT64) continue;
     Number *next = numbers->next;  // token ids take this shorter loop
     while (at < count && PyLong_CheckExact(items[at]) && integer_value(items[at], &next->integer)) at++, next++;
     numbers->next = next;
@@ -118,7 +118,7 @@ Status read_numbers(PyObject *values, PyObject *first, const Reading *reading, T
     PyObject *value = PyTuple_GET_ITEM(values, sample);
     if (value != Py_None) ndim = measure(value, reading->tuples, shape);
   }
-  Table *table = *result = new_table(PYTHON, BOOL, ndim, count);
+  Table *table = *result = new_table(PYTHON, DTYPE_BOOL, ndim, count);
   if (!table) return FAILED;
   for (Py_ssize_t sample = 0; sample < count; sample++) {
     PyObject *value = PyTuple_GET_ITEM(values, sample);
@@ -137,13 +137,13 @@ Status read_numbers(PyObject *values, PyObject *first, const Reading *reading, T
     PyErr_Clear();
     return DECLINED;
   }
-  Numbers numbers = {buffer, buffer, BOOL, reading->tuples};
+  Numbers numbers = {buffer, buffer, DTYPE_BOOL, reading->tuples};
   for (Py_ssize_t sample = 0; sample < count; sample++) {
     const int64_t *header = header_of(table, sample);
     if (header[PRESENCE] == PRESENT && !add_sample(&numbers, PyTuple_GET_ITEM(values, sample), header + SHAPE, ndim))
       return DECLINED;
   }
-  for (int64_t at = 0; numbers.dtype == BOOL && at < total; at++) ((char *)buffer)[at] = (char)buffer[at].integer;
+  for (int64_t at = 0; numbers.dtype == DTYPE_BOOL && at < total; at++) ((char *)buffer)[at] = (char)buffer[at].integer;
   table->dtype = numbers.dtype;
   table->largest_integer = numbers.largest_integer;
   lay_end_to_end(table, (char *)buffer);

@@ -27,7 +27,7 @@ static int64_t count_ones(const char *row, int64_t width, int itemsize, bool lef
 
 // The table holds one array, a mask of bools or integers with a row for each sample.
 Status mask_lengths(const Table *table, bool left, PyObject **result) {
-  if (table->count != 1 || table->ndim != 2 || table->dtype > UINT64 || !table->dense || !table->elements)
+  if (table->count != 1 || table->ndim != 2 || table->dtype > DTYPE_UINT64 || !table->dense || !table->elements)
     return DECLINED;
   const int64_t *header = header_of(table, 0);
   int64_t rows = header[SHAPE], width = header[SHAPE + 1];
@@ -112,7 +112,8 @@ DEFINE_BLEND(double)
 
 Status blend_rows(PyArrayObject *array, PyObject *partners, double share, PyArrayObject *out, PyObject *count_threads) {
   Dtype dtype = dtype_of_numpy(PyArray_DESCR(array));
-  if ((dtype != FLOAT32 && dtype != FLOAT64) || dtype != dtype_of_numpy(PyArray_DESCR(out))) return DECLINED;
+  if ((dtype != DTYPE_FLOAT32 && dtype != DTYPE_FLOAT64) || dtype != dtype_of_numpy(PyArray_DESCR(out)))
+    return DECLINED;
   if (!PyArray_NDIM(array) || !PyArray_SIZE(array) || !PyArray_SAMESHAPE(array, out)) return DECLINED;
   int64_t rows = PyArray_DIM(array, 0);
   Blend blend = {PyArray_DATA(array), PyArray_DATA(out), integers_in(partners, rows), PyArray_SIZE(array) / rows,
@@ -120,7 +121,8 @@ Status blend_rows(PyArrayObject *array, PyObject *partners, double share, PyArra
   if (!PyArray_ISCARRAY_RO(array) || !PyArray_ISCARRAY(out) || !blend.partners) return DECLINED;
   for (int64_t row = 0; row < rows; row++)
     if (blend.partners[row] < 0 || blend.partners[row] >= rows) return DECLINED;
-  return run_task(dtype == FLOAT32 ? blend_float : blend_double, &blend, rows, PyArray_NBYTES(out), count_threads);
+  return run_task(dtype == DTYPE_FLOAT32 ? blend_float : blend_double, &blend, rows, PyArray_NBYTES(out),
+                  count_threads);
 }
 
 typedef struct {

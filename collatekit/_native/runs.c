@@ -142,7 +142,7 @@ static Status shift_indices(const Series *series) {
       int64_t limit = run->sample < 0 ? 0 : series->targets[run->sample];
       int64_t at = (line * series->width + run->place) * inner;
       for (int64_t stop = at + run->length * inner; at < stop; at++) {
-        int64_t index = dtype == INT32 ? ((int32_t *)data)[at] : ((int64_t *)data)[at];
+        int64_t index = dtype == DTYPE_INT32 ? ((int32_t *)data)[at] : ((int64_t *)data)[at];
         if (run->sample >= 0 && (index < 0 || index >= limit)) return DECLINED;
         put_integer(data, dtype, at, run->sample < 0 ? shift : shift + index);
       }
@@ -165,7 +165,7 @@ static bool write_marks(const void *context, int64_t first, int64_t stop) {
     char *data = series->target.data + run->place * DTYPES[dtype].itemsize;
     if (role == MASK)
       memset(data, real, length * DTYPES[dtype].itemsize);
-    else if (dtype == INT32)
+    else if (dtype == DTYPE_INT32)
       for (int64_t at = 0; at < length; at++) ((int32_t *)data)[at] = (int32_t)value + (step ? (int32_t)at : 0);
     else if (step)
       for (int64_t at = 0; at < length; at++) ((int64_t *)data)[at] = value + at;
@@ -183,7 +183,7 @@ static Status write_array(Series *series, Call *call) {
   int ndim = packed + (values ? call->table->ndim : 1);
   if (values) memcpy(shape + packed, series->shape, call->table->ndim * sizeof *shape);
   shape[packed + (values ? series->axis : 0)] = series->width;
-  if (output->role == MASK && output->dtype != BOOL) return DECLINED;
+  if (output->role == MASK && output->dtype != DTYPE_BOOL) return DECLINED;
   if (output->role > MASK &&
       !holds(output->dtype, plus(Py_MAX(series->width, series->samples), writer->first_position)))
     return DECLINED;

@@ -6,7 +6,7 @@
 Copy start_copy(const Call *call, const Output *output, const Target *target) {
   Conversion dtypes = {call->table->dtype, output->dtype};
   if (call->writer->check) dtypes.bounds = &call->writer->bounds;
-  dtypes.rounds_once = call->table->library != TORCH && output->dtype == FLOAT16;
+  dtypes.rounds_once = call->table->library != TORCH && output->dtype == DTYPE_FLOAT16;
   return (Copy){dtypes, output->constant, target->nbytes};
 }
 

@@ -16,8 +16,8 @@ static Dtype by_type_number[NPY_NTYPES_LEGACY];
 void load_dtypes(void) {
   for (int number = 0; number < NPY_NTYPES_LEGACY; number++) {
     by_type_number[number] = DTYPE_COUNT;
-    for (Dtype dtype = BOOL; dtype <= COMPLEX128 && PyTypeNum_ISNUMBER(number); dtype++)
-      if (dtype != BFLOAT16 && PyArray_EquivTypenums(number, DTYPES[dtype].numpy)) by_type_number[number] = dtype;
+    for (Dtype dtype = DTYPE_BOOL; dtype <= DTYPE_COMPLEX128 && PyTypeNum_ISNUMBER(number); dtype++)
+      if (dtype != DTYPE_BFLOAT16 && PyArray_EquivTypenums(number, DTYPES[dtype].numpy)) by_type_number[number] = dtype;
   }
   by_type_number[NPY_LONGDOUBLE] = by_type_number[NPY_CLONGDOUBLE] = DTYPE_COUNT;
 }
@@ -71,7 +71,7 @@ bool is_dense(const Table *table, const int64_t *header) {
 const int64_t *integers_in(PyObject *object, int64_t count) {
   PyArrayObject *array = (PyArrayObject *)object;
   if (!PyArray_Check(object) || !PyArray_ISCARRAY_RO(array) || PyArray_SIZE(array) != count) return NULL;
-  return dtype_of_numpy(PyArray_DESCR(array)) == INT64 ? PyArray_DATA(array) : NULL;
+  return dtype_of_numpy(PyArray_DESCR(array)) == DTYPE_INT64 ? PyArray_DATA(array) : NULL;
 }
 
 static void table_dealloc(Table *table) {

@@ -35,7 +35,7 @@ static PyObject *table_lengths(Table *table, PyObject *unused) {
 }
 
 static PyObject *table_give_integers(Table *table, PyObject *unused) {
-  if (!table->numbers || table->given_away || table->dtype != INT64 || table->ndim != 1) Py_RETURN_NONE;
+  if (!table->numbers || table->given_away || table->dtype != DTYPE_INT64 || table->ndim != 1) Py_RETURN_NONE;
   table->given_away = true;
   return Py_NewRef(table->numbers);
 }
@@ -119,7 +119,7 @@ static PyGetSetDef ATTRIBUTES[] = {
 };
 
 Status add_table_type(PyObject *module) {
-  for (Dtype dtype = BOOL; dtype < DTYPE_COUNT; dtype++)
+  for (Dtype dtype = DTYPE_BOOL; dtype < DTYPE_COUNT; dtype++)
     if (!(dtype_names[dtype] = PyUnicode_InternFromString(DTYPES[dtype].name))) return FAILED;
   const char *libraries[] = {"python", "numpy", "torch"};
   for (int at = 0; at < 3; at++)

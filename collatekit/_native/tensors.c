@@ -90,7 +90,7 @@ static inline Status check_none(PyObject *values, PyObject *ask(PyObject *tensor
 
 // DONE if the tensors' memory is all there is to them: DLPack tells nothing of gradients or of lazy negation.
 static Status check_plain(PyObject *values, Dtype dtype) {
-  Status status = dtype < FLOAT32 ? DONE : check_none(values, requires_grad);
+  Status status = dtype < DTYPE_FLOAT32 ? DONE : check_none(values, requires_grad);
   if (status == DECLINED) status = expect(PyObject_CallNoArgs(torch.is_grad_enabled), Py_False);
   if (status == DONE && CODES[dtype] == CODE_COMPLEX) status = check_none(values, is_conj);
   return status == DONE ? check_none(values, is_neg) : status;
@@ -140,7 +140,7 @@ Status read_tensors(PyObject *values, Reading *reading, Table **result) {
     if (view.device_type != DEVICE_CPU && (view.device_type != DEVICE_CUDA || !reading->any_device)) return DECLINED;
     int device = view.device_type == DEVICE_CPU ? 0 : 1 + view.device_id;
     if (!table) {
-      Dtype dtype = BOOL;
+      Dtype dtype = DTYPE_BOOL;
       while (dtype < DTYPE_COUNT && !has_dtype(&view, dtype)) dtype++;
       if (dtype == DTYPE_COUNT || view.ndim > MAX_AXES) return DECLINED;
       if (!(table = *result = new_table(TORCH, dtype, view.ndim, PyTuple_GET_SIZE(values)))) return FAILED;
@@ -156,7 +156,7 @@ Status read_tensors(PyObject *values, Reading *reading, Table **result) {
       header[SHAPE + view.ndim + axis] = times(view.strides[axis], DTYPES[table->dtype].itemsize);
     }
     if (!view.data && product(header + SHAPE, view.ndim)) return DECLINED;  // a wrapper with no memory of its own
-    if (!device) __builtin_prefetch(address_of(table, sample));
+    if (!device) PREFETCH_LINE(address_of(table, sample));
   }
   if (status != DONE) return status;
   return reading->modes ? check_plain_without_modes(values, table->dtype) : check_plain(values, table->dtype);

@@ -43,7 +43,8 @@ static bool parse_output(PyObject *item, Output *output) {
   Py_ssize_t size;
   if (!PyArg_ParseTuple(item, "ssy#O", &role, &dtype, &constant, &size, &output->deliver)) return false;
   output->role = find_name(role, ROLES, ROLE_COUNT);
-  for (output->dtype = BOOL; output->dtype < DTYPE_COUNT && strcmp(dtype, DTYPES[output->dtype].name);) output->dtype++;
+  for (output->dtype = DTYPE_BOOL; output->dtype < DTYPE_COUNT && strcmp(dtype, DTYPES[output->dtype].name);)
+    output->dtype++;
   if (output->role == ROLE_COUNT || output->dtype == DTYPE_COUNT) return false;
   if (output->role > MASK) return holds(output->dtype, 0);
   return size == DTYPES[output->dtype].itemsize && memcpy(output->constant, constant, size);

@@ -91,14 +91,14 @@ static inline int64_t length_of(const Table *table, int64_t row, int axis) {
 
 // Lengths, offsets and indices are int32 or int64.
 static inline void put_integer(char *data, Dtype dtype, int64_t at, int64_t value) {
-  if (dtype == INT32)
+  if (dtype == DTYPE_INT32)
     ((int32_t *)data)[at] = (int32_t)value;
   else
     ((int64_t *)data)[at] = value;
 }
 
 static inline bool holds(Dtype dtype, int64_t value) {
-  return dtype == INT64 || (dtype == INT32 && value <= INT32_MAX);
+  return dtype == DTYPE_INT64 || (dtype == DTYPE_INT32 && value <= INT32_MAX);
 }
 
 #endif
