@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from importlib.metadata import packages_distributions, version
 
 from . import __version__, _native
 
-_BACKENDS = ("numpy", "torch", "jax", "cupy")
+_BACKENDS = ("numpy", "torch", "jax", "cupy", "mlx")
 
 
 def report() -> str:
@@ -21,4 +22,5 @@ def report() -> str:
 
 
 if __name__ == "__main__":
-    print(report())
+    # A path or a compiler's message may have characters that the encoding of a pipe on Windows lacks.
+    print(report().encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -14,7 +15,11 @@ from tests import host_kernel
 from tests.examples import EXAMPLES, QUICKSTART
 from tests.libraries import ROUTES, Library, library_of
 
-GROUPS = ("models", "pipelines", "tables", "types", "vision")
+GROUPS = ("build", "models", "pipelines", "tables", "types", "vision")
+
+# The markers of tests that this system cannot run, and the files that it cannot import.
+NOT_HERE = {"linux": [], "win32": ["linux", "posix"]}.get(sys.platform, ["linux"])
+collect_ignore = ["with_torch/test_loader.py", "with_torch/test_transport.py"] if "posix" in NOT_HERE else []
 
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -81,9 +86,9 @@ def depends_on_library(item):
 
 
 def pytest_collection_modifyitems(config, items):
-    cannot_run = "no_simulator" if config.getoption("simulated") else "simulated"
-    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(cannot_run)])
-    items[:] = [item for item in items if not item.get_closest_marker(cannot_run)]
+    for cannot_run in ["no_simulator" if config.getoption("simulated") else "simulated", *NOT_HERE]:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(cannot_run)])
+        items[:] = [item for item in items if not item.get_closest_marker(cannot_run)]
     if config.getoption("library_tests"):
         items[:] = filter(depends_on_library, items)
 

@@ -54,7 +54,7 @@ def failures_in_page(page, covered):
     """Run a page's blocks as one session, but for those that need a library or a GPU that is not covered."""
     available = {*covered, *(library for name, library in _BRINGS.items() if name in covered)}
     blocks = []
-    for block in re.findall(r"```pycon\n(.*?)```", page.read_text(), re.DOTALL):
+    for block in re.findall(r"```pycon\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         needs = set(re.findall(r">>> (?:import|from) (torch|jax|cupy|pyarrow)", block))
         if "torch" in needs and '"cuda"' in block:
             needs.add("cuda")

@@ -20,7 +20,9 @@ def test_every_example_is_run():
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "```py" in page.read_text()], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```py" in page.read_text("utf-8")], ids=lambda page: page.name
+)
 def test_page(page, request):
-    assert "```python" not in page.read_text(), "write examples as pycon, so that they run"
+    assert "```python" not in page.read_text("utf-8"), "write examples as pycon, so that they run"
     assert not failures_in_page(page, request.config.getoption("covered").split(","))

@@ -105,6 +105,7 @@ for call in (
 """
 
 
+@pytest.mark.linux
 def test_the_limits_refuse_under_a_cap_on_memory():
     subprocess.run([sys.executable, "-c", LIMITS], check=True, timeout=120)
 

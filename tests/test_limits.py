@@ -18,6 +18,7 @@ from tests.calls import until_compiled
 from tests.examples import ROOT, python
 
 
+@pytest.mark.linux
 def test_one_wrong_argument_sample_or_field_gives_a_result_or_a_collate_error(backends):
     assert python("-m", "tests.hostile", ",".join(backends), cwd=ROOT) == ""
 
@@ -162,5 +163,6 @@ print(arrived, collator(rows).values.sum())
 """
 
 
+@pytest.mark.posix
 def test_every_interrupt_arrives_in_a_loop_of_large_batches():
     assert python("-c", INTERRUPTED) == "1000 70009.0\n"

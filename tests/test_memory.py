@@ -67,6 +67,7 @@ def test_eight_threads_share_a_collator(lib):
         assert all(threads.map(work, range(1, 65)))
 
 
+@pytest.mark.posix
 def test_a_forked_child_and_its_parent_keep_their_batches():
     held = large(1)
     large(2)

@@ -71,6 +71,7 @@ def test_an_absent_label_is_not_mixed_in(lib):
         np.testing.assert_allclose(lib.host(batch["y"]), [[0, 0, 1], [0, 0, 0]], atol=1e-6)
 
 
+@pytest.mark.posix
 def test_unseeded_draws_differ_after_a_fork():
     script = """
 import os, collatekit as ck

@@ -7,6 +7,7 @@ import json
 import os
 import pickle
 import re
+from pathlib import Path
 
 import pytest
 
@@ -148,12 +149,12 @@ LAYERS = [
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_one_way(layer):
-    package = ROOT / "collatekit"
+    package = Path(ck.__file__).parent
     for path in [*package.glob(f"{layer}/**/*.py"), *package.glob(f"{layer}.py")]:
-        for node in ast.walk(ast.parse(path.read_text())):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.level == len(path.relative_to(package).parts):
                 assert LAYERS.index((node.module or node.names[0].name).partition(".")[0]) < LAYERS.index(layer), path
         frameworks = re.findall(
-            r"^\s*(?:import|from) (torch|jax|cupy|array_api_compat)", path.read_text(), re.MULTILINE
+            r"^\s*(?:import|from) (torch|jax|cupy|array_api_compat)", path.read_text("utf-8"), re.MULTILINE
         )
         assert layer in ("_backends", "_workers") or not frameworks, path

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+from importlib.machinery import EXTENSION_SUFFIXES
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -12,6 +13,22 @@ else:
     Table = Writer = Any  # for annotations, which must import where the core is absent
 
 __all__ = ["Table", "Writer", "absence", "core"]
+
+_INSTALL_AGAIN = "install collatekit again with pip's --no-cache-dir and --force-reinstall"
+
+
+def _why_not_built() -> str:
+    """Return the cause that setup.py noted when the build failed, or else say that no build has run here."""
+    folder = os.path.dirname(__file__)
+    note = os.path.join(folder, f"_core{EXTENSION_SUFFIXES[0]}.failed")
+    if not os.path.exists(note):
+        return (
+            f"it was not built for this Python in {folder}. "
+            "Python started inside a clone imports the clone, where `pip install -e .` builds it."
+        )
+    with open(note, encoding="utf-8") as file:
+        return f"{file.read()}\nWhen that is mended, {_INSTALL_AGAIN}."
+
 
 core: Any = None
 absence: str | None = None
@@ -22,12 +39,6 @@ else:
     try:
         core = importlib.import_module(f"{__name__}._core")
     except ModuleNotFoundError:
-        absence = (
-            f"it was not built in {os.path.dirname(__file__)}. Install a C compiler and Python's headers, then install "
-            "collatekit again with pip's --no-cache-dir and --force-reinstall; -v shows the compiler's messages. "
-            "Python started inside a clone imports the clone, where `pip install -e .` builds it."
-        )
+        absence = _why_not_built()
     except ImportError as error:
-        absence = (
-            f"it does not load ({error}). Install collatekit again with pip's --no-cache-dir and --force-reinstall."
-        )
+        absence = f"it does not load ({error}). To build it anew, {_INSTALL_AGAIN}."

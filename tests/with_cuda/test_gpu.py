@@ -114,6 +114,7 @@ def test_two_devices_in_one_field():
 
 
 @pytest.mark.no_simulator
+@pytest.mark.posix
 def test_loader_workers():
     torch.ones(1, device="cuda")
     options = {"batch_size": 2, "num_workers": 1, "multiprocessing_context": "fork"}

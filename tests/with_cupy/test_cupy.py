@@ -105,6 +105,7 @@ def test_a_pinned_array_may_be_rewritten_once_it_is_moved():
     assert moved.tolist() == [0, 0]
 
 
+@pytest.mark.posix
 def test_a_forked_child_of_a_program_that_has_not_collated_yet_is_told_to_spawn():
     program = """if True:
         import os, cupy, collatekit as ck

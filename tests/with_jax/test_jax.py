@@ -118,12 +118,14 @@ def test_bfloat16_between_libraries(other):
     assert back.dtype == jnp.bfloat16 and back.tolist() == [[[1.5, 2], [3, -1]]]
 
 
+@pytest.mark.posix
 def test_a_forked_worker_is_told_instead_of_hanging():
     jnp.ones(1).block_until_ready()
     with multiprocessing.get_context("fork").Pool(1) as pool, pytest.raises(ck.CollateError, match="spawn"):
         pool.apply_async(ck.Collator(backend="jax"), ([1],)).get(60)
 
 
+@pytest.mark.posix
 def test_a_fork_before_jax_has_started_is_fine():
     script = """
 import os, jax, collatekit as ck

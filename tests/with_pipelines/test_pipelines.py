@@ -96,6 +96,7 @@ def test_tables():
             ck.collate(samples)
 
 
+@pytest.mark.posix
 def test_jax_in_a_forked_loader_worker():
     jax.device_put(1).block_until_ready()
     loader = torch.utils.data.DataLoader([1], collate_fn=ck.Collator(backend="jax"), num_workers=1, timeout=60)

@@ -21,6 +21,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 import collatekit as ck
 from tests.examples import python
 
+pytestmark = pytest.mark.linux
 LARGE = 400_000
 COLLATOR = ck.Collator({"x": ck.Pad(-1, mask=True, lengths=True)}, backend="torch")
 

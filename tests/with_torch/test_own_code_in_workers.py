@@ -25,12 +25,14 @@ def run(context, persistent):
 
 
 @pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.posix
 def test_no_draw_repeats_and_the_run_does(persistent):
     draws = run("fork", persistent)
     assert len(set(draws)) == 2 * 2 * 12
     assert run("fork", persistent) == draws
 
 
+@pytest.mark.posix
 def test_spawned_workers_draw_as_forked_ones_do():
     assert run("spawn", True) == run("fork", True)
 

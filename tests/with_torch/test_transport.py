@@ -18,6 +18,7 @@ import collatekit as ck
 import collatekit.torch
 from collatekit._workers import mapping
 
+pytestmark = pytest.mark.linux
 MIB = 1 << 20
 Pair = collections.namedtuple("Pair", "a b")
 
