@@ -1,5 +1,9 @@
-"""`nox -t tests` runs every test, on simulated GPUs where there is no real one. `nox -l` lists the rest."""
+"""`nox -t tests` runs every test, on simulated GPUs where there is no real one.
 
+`nox -t platforms` checks Windows, aarch64, other compilers and the wheel. `nox -l` lists the rest.
+"""
+
+import platform
 import shutil
 import subprocess
 import tomllib
@@ -11,9 +15,11 @@ nox.options.default_venv_backend = "virtualenv"
 nox.options.sessions = ["lint", "types", "numpy"]
 
 ROOT = Path(__file__).parent.resolve()
-DEPENDENCIES = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+DEPENDENCIES = PROJECT["project"]["dependencies"]
 TORCH = "torch==2.13.0"
 TESTING = ["pytest", "pytest-xdist", "hypothesis"]
+PYTEST = ["-q", "-n", "auto", "--dist", "worksteal"]
 TABLES = ["pyarrow", "polars", "pandas"]
 ARRAYS = [TORCH, "jax", "array-api-strict"]
 LIBRARY_TESTS = "--library-tests"  # leaves out what the session `numpy` has run, and no other library changes
@@ -27,9 +33,35 @@ KERNEL_OFF_AND_ON = (CORE | {"COLLATEKIT_KERNEL": "0"}, CORE | {"COLLATEKIT_KERN
 SCRIPTS = ["one_wrong", "test_example"]  # each is a process of its own, which no option of pytest reaches
 TRANSFORMS = ["test_transforms"]  # under a transform the core declines
 LEAKS = ["no_reference_leaks"]
+CORE_TESTS = ["tests/core", "tests/test_fuzz.py", "tests/test_dtypes.py"]  # for another compiler or processor
+
+# How to get each program that a session needs. The packages' names are Debian's.
+APT = "apt-get install --no-install-recommends"
+TOOLS = {
+    "micromamba": "see https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html",
+    "git": f"{APT} git",
+    "gcc": f"{APT} gcc libc6-dev",
+    "g++": f"{APT} g++",
+    "clang": f"{APT} clang",
+    "wine": f"{APT} wine wine64",
+    "x86_64-w64-mingw32-gcc": f"{APT} gcc-mingw-w64-x86-64-win32",
+    "qemu-aarch64": f"{APT} qemu-user",
+    "aarch64-linux-gnu-gcc": f"{APT} gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
+}
 
 installed = set()  # the names of the sessions that have their packages
 built_cores = set()  # by their file's suffix, which names the Python
+
+
+def require(session, *tools):
+    """Stop the session if one of these programs is missing, and say how to get it."""
+    if missing := [f"\n  {tool} ({TOOLS[tool]})" for tool in tools if not shutil.which(tool)]:
+        session.error(f"install what is missing:{''.join(missing)}")
+
+
+def conda(python):
+    """A session's options for conda-forge's Python. Without micromamba it gets none, so that `require` is reached."""
+    return {"venv_backend": "micromamba", "python": python} if shutil.which("micromamba") else {"python": False}
 
 
 def install(session, *packages):
@@ -49,7 +81,7 @@ def test(session, covered, *packages, paths=(), ways=(CORE,)):
         install(session, *TESTING, *packages)
         installed.add(session.name)
     for variables in ways:
-        arguments = ["-q", "-n", "auto", "--dist", "worksteal", "--with", covered, *paths, *session.posargs]
+        arguments = [*PYTEST, "--with", covered, *paths, *session.posargs]
         session.run("pytest", *arguments, env=variables)
 
 
@@ -70,7 +102,9 @@ def work_in_a_copy(session):
     """For a build that must not replace the checkout's."""
     folder = Path(session.create_tmp()).resolve() / "copy"
     shutil.rmtree(folder, ignore_errors=True)
-    shutil.copytree(".", folder, ignore=shutil.ignore_patterns(".*", "*.so", "build", "site"))
+    shutil.copytree(
+        ".", folder, ignore=shutil.ignore_patterns(".*", "*.so", "*.pyd", "build", "site", "dist", "wheelhouse")
+    )
     session.chdir(folder)
 
 
@@ -89,12 +123,13 @@ def lowest(session):
     test(session, "torch", paths=conversions)
 
 
-@nox.session(tags=["tests"], venv_backend="micromamba", python="3.11")
+@nox.session(tags=["tests"], **conda("3.11"))
 def lowest_torch(session):
     """The oldest torch that the package declares, and torchvision: conda-forge's CPU builds. It needs micromamba.
 
     conda-forge's Python has no `os.memfd_create`, so the loaders' tests take their other way to shared memory here.
     """
+    require(session, "micromamba")
     session.conda_install("pytorch-cpu=2.8", "torchvision=*=cpu*", "numpy=2.1", channel="conda-forge")
     # The core reads no tensors there. The other three meet faults or messages of that release's own.
     left_out = ["stay_in_the_core", "by_the_core", "opened_once", "export", "two_ranks", "exactly_what_torch_gives"]
@@ -119,6 +154,7 @@ def torch(session):
 @nox.session(tags=["tests"])
 def kernel(session):
     """The CUDA kernel without a GPU: compiled by NVRTC, and run as C++. It needs g++."""
+    require(session, "g++")
     test(session, "kernel", TORCH, "cuda-core[cu13]", paths=[LIBRARY_TESTS])
 
 
@@ -126,6 +162,8 @@ def kernel(session):
 def cuda(session):
     """CUDA tensors, with the kernel off and on. Simulated devices need g++, and a CPU build of torch."""
     packages, options = (["cuda-core[cu13]"], []) if has_gpu(session) else ([], ["--simulated"])
+    if options:
+        require(session, "g++")
     test(session, "cuda", TORCH, "ml_dtypes", *packages, paths=[LIBRARY_TESTS, *options], ways=KERNEL_OFF_AND_ON)
 
 
@@ -134,13 +172,15 @@ def cupy(session):
     """CuPy, with the kernel off and on. Simulated devices need g++ and binutils."""
     packages, options = (["cupy-cuda13x[ctk]"], []) if has_gpu(session) else ([], ["--simulated"])
     if options:
+        require(session, "g++")  # which brings binutils
         session.run_install("tests/simulators/cupy_device/setup", session.virtualenv.location, external=True)
     test(session, "cupy", "ml_dtypes", *packages, paths=[LIBRARY_TESTS, *options], ways=KERNEL_OFF_AND_ON)
 
 
-@nox.session(tags=["tests"], venv_backend="micromamba", python="3.14")
+@nox.session(tags=["tests"], **conda("3.14"))
 def jax(session):
     """The newest JAX on the CPU, with x64 off and on. It needs micromamba, for a Python that can install it."""
+    require(session, "micromamba")
     test(session, "jax", "jax", paths=[LIBRARY_TESTS])
 
 
@@ -174,23 +214,26 @@ def pipelines(session):
     test(session, "numpy,torch,jax,strict,models,pipelines,tables", *ARRAYS, *packages, paths=paths)
 
 
-@nox.session(tags=["tests"], venv_backend="micromamba", python="3")
+@nox.session(tags=["tests"], **conda("3"))
 def newest(session):
     """conda-forge's newest Python, with the compiled core. It needs micromamba."""
+    require(session, "micromamba")
     session.run("python", "--version")
     test(session, "numpy", paths=without("one_wrong"))
 
 
-@nox.session(tags=["tests"], venv_backend="micromamba", python="3.14")
+@nox.session(tags=["tests"], **conda("3.14"))
 def free_threaded(session):
     """conda-forge's Python without the GIL. It needs micromamba."""
+    require(session, "micromamba")
     session.conda_install("python-freethreading", channel="conda-forge")
     test(session, "numpy", paths=without("one_wrong"))
 
 
 @nox.session(tags=["tests"])
 def package(session):
-    """The quickstart outside the checkout: from a clone, an sdist, a wheel and a git URL, and with no compiler."""
+    """The quickstart outside the checkout: from a clone, an sdist, a wheel and a git URL. Then builds that fail."""
+    require(session, "git")
     root, folder = Path.cwd(), Path(session.create_tmp()).resolve()
     session.install("build")
     work_in_a_copy(session)
@@ -210,6 +253,71 @@ def package(session):
         report = session.run("python", "-m", "collatekit", silent=True)
         if ("compiled core: in use" in report) == bool(compiler):
             session.error(f"from {source}:\n{report}")
+    session.chdir(folder / "copy")
+    session.install(*TESTING, "setuptools")
+    session.run("pytest", *PYTEST, "--with", "build", "tests/with_build", env=NO_CORE)
+
+
+def on_platform(session, name, *arguments):
+    """Run a module of tests/platforms in a copy of the checkout. It fetches that platform's Python and packages."""
+    folder = Path(session.create_tmp()).resolve()
+    session.install("--no-compile", "setuptools", "numpy")  # for setup.py, which has the sources and flags
+    work_in_a_copy(session)
+    session.env.update(PYTHONDONTWRITEBYTECODE="")
+    session.run("python", "-m", f"tests.platforms.{name}", folder, *arguments, env=CORE)
+
+
+@nox.session(tags=["platforms"])
+def windows(session):
+    """The NumPy tests on Windows' Python under wine, with the core built by mingw."""
+    require(session, "micromamba", "wine", "x86_64-w64-mingw32-gcc")
+    chosen = without(*LEAKS, "a_new_process_resumes")  # some twenty processes, which are slow to start under wine
+    on_platform(session, "windows", *PYTEST, "--with", "numpy", "--cases", "100", *chosen, *session.posargs)
+
+
+@nox.session(tags=["platforms"])
+def aarch64(session):
+    """The core's tests and drawn cases on Linux's aarch64 Python, under qemu."""
+    require(session, "micromamba", "qemu-aarch64", "aarch64-linux-gnu-gcc")
+    too_slow = [*LEAKS, "at_its_edges", "drawn_lists", "the_31st", "gil_off"]
+    chosen = [*CORE_TESTS, *without(*too_slow)]
+    on_platform(session, "aarch64", *PYTEST, "--with", "numpy", "--cases", "40", *chosen, *session.posargs)
+
+
+@nox.session(tags=["platforms"])
+def compilers(session):
+    """The core's sources, checked by clang for MSVC and macOS. Then the core's tests, on a build by clang."""
+    require(session, "micromamba", "clang")
+    session.install("--no-compile", "ziglang==0.17.*", *TESTING, *DEPENDENCIES)  # ziglang for its headers alone
+    on_platform(session, "syntax")
+    session.run("python", "setup.py", "-q", "build_ext", "--inplace", env={"CC": "clang", "CFLAGS": "-Wall -Werror"})
+    session.run("pytest", *PYTEST, "--with", "numpy", *CORE_TESTS, *without(*LEAKS), *session.posargs, env=CORE)
+
+
+@nox.session(tags=["platforms"])
+def wheel(session):
+    """The GitHub workflow and cibuildwheel's settings, checked. Then the Linux wheel: built, audited and tested."""
+    require(session, "micromamba")
+    folder = Path(session.create_tmp()).resolve()
+    session.run("micromamba", "create", "-qy", "-p", folder / "lint", "-c", "conda-forge", "actionlint", external=True)
+    session.run(folder / "lint" / "bin" / "actionlint", *ROOT.glob(".github/workflows/*.yml"), external=True)
+    session.install("--no-compile", "build", "auditwheel", "patchelf", "cibuildwheel==4.4.*")
+    for system in "linux", "macos", "windows":
+        session.run("cibuildwheel", "--platform", system, "--print-build-identifiers")
+    work_in_a_copy(session)
+    session.run("python", "-m", "build", "-q", "--wheel")
+    # The policy of cibuildwheel's image. auditwheel refuses a wheel that needs a newer C library, or has no core.
+    policy = f"manylinux_2_28_{platform.machine()}"
+    session.run("auditwheel", "repair", "--plat", policy, *Path("dist").glob("*.whl"))
+    settings = PROJECT["tool"]["cibuildwheel"]
+    session.install("--no-compile", "--force-reinstall", *settings["test-requires"], *Path("wheelhouse").glob("*.whl"))
+    tested = Path("tested")  # with what cibuildwheel would copy, and no sources to import
+    tested.mkdir()
+    for name in settings["test-sources"]:
+        Path(name).rename(tested / name)
+    session.chdir(tested)
+    chosen = session.posargs or ["tests/test_docs.py", "tests/test_surface.py", "tests/test_fuzz.py"]
+    session.run("pytest", *PYTEST, "--with", "numpy", *chosen, env=CORE)
 
 
 @nox.session
@@ -223,6 +331,7 @@ def fuzz(session):
 @nox.session
 def sanitizers(session):
     """The NumPy and torch tests and a long fuzz run, with the core built under ASan and UBSan. It needs gcc."""
+    require(session, "gcc")
     work_in_a_copy(session)
     flags = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -fno-wrapv -g"
     session.install(*TESTING, TORCH, *TABLES, "-e", ".", env={"CFLAGS": flags})
