@@ -4,6 +4,7 @@ theme:
   font: false
 nav:
   - index.md
+  - install.md
   - inference.md
   - choosing.md
   - By job:
