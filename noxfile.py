@@ -291,7 +291,8 @@ def compilers(session):
     session.install("--no-compile", "ziglang==0.17.*", *TESTING, *DEPENDENCIES)  # ziglang for its headers alone
     on_platform(session, "syntax")
     session.run("python", "setup.py", "-q", "build_ext", "--inplace", env={"CC": "clang", "CFLAGS": "-Wall -Werror"})
-    session.run("pytest", *PYTEST, "--with", "numpy", *CORE_TESTS, *without(*LEAKS), *session.posargs, env=CORE)
+    chosen = ["--cases", "100", *CORE_TESTS, *without(*LEAKS)]
+    session.run("pytest", *PYTEST, "--with", "numpy", *chosen, *session.posargs, env=CORE)
 
 
 @nox.session(tags=["platforms"])
