@@ -20,6 +20,7 @@ nav:
       - reinforcement.md
       - gpu.md
       - jax.md
+      - mlx.md
       - streams.md
       - ranks.md
   - Reference:

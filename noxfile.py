@@ -185,6 +185,18 @@ def jax(session):
 
 
 @nox.session(tags=["tests"])
+def mlx(session):
+    """MLX's CPU build."""
+    test(session, "mlx", "mlx[cpu]", "ml_dtypes", paths=[LIBRARY_TESTS])
+
+
+@nox.session(tags=["tests"])
+def others(session):
+    """ndonnx and sparse, which have only parts of the array API standard."""
+    test(session, "numpy,others", "ndonnx", "onnxruntime", "sparse", paths=["tests/with_others"])
+
+
+@nox.session(tags=["tests"])
 def tables(session):
     """Arrow, polars and pandas tables, on every backend: with the compiled core and without."""
     covered = "numpy,torch,jax,strict,tables"
@@ -371,9 +383,12 @@ def lint(session):
 
 @nox.session
 def types(session):
-    """mypy, on the source."""
-    session.install("mypy", ".")
+    """mypy, on the source. Then on a user's program, against the installed package and the frameworks' own types."""
+    session.install("--no-compile", "mypy", TORCH, "jax", ".")
     session.run("mypy")
+    session.chdir("tests/typing")
+    session.run("mypy", "user_program.py")
+    session.run("python", "user_program.py")
 
 
 @nox.session
@@ -387,7 +402,7 @@ def docs(session):
 def bench(session):
     """The benchmarks, on a quiet machine. Arguments go to `python -m bench`."""
     session.install(TORCH, "jax", "transformers", "trl", "grain", "torch_geometric", *TABLES, "matplotlib", "pytest")
-    session.install("sentence-transformers")
+    session.install("sentence-transformers", "mlx[cpu]")
     session.install("-e", ".")
     session.install("--no-deps", "lhotse")  # its sampler runs without torchaudio
     session.install("audioread", "click", "cytoolz", "intervaltree", "soundfile", "tabulate")

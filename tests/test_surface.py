@@ -114,7 +114,7 @@ ck.Collator(backend="torch"), ck.CausalLM(0, backend="jax", device="cuda")
 collator = ck.Collator(default=ck.Pad(mask=True))
 collator.unbatch(collator([{"x": [1]}])), ck.Pack(4)([[1]]), list(ck.TokenBatchSampler([1], 4))
 ck.MaskedLM(0, 1, 9, special_ids=[], probability=1, seed=0)([[3]])
-print(sorted({"torch", "jax", "cupy", "ray", "pandas", "array_api_compat"} & set(sys.modules)))
+print(sorted({"torch", "jax", "cupy", "mlx", "ray", "pandas", "array_api_compat"} & set(sys.modules)))
 """
     assert python("-c", script) == "[]\n"
 
@@ -155,6 +155,6 @@ def test_imports_point_one_way(layer):
             if isinstance(node, ast.ImportFrom) and node.level == len(path.relative_to(package).parts):
                 assert LAYERS.index((node.module or node.names[0].name).partition(".")[0]) < LAYERS.index(layer), path
         frameworks = re.findall(
-            r"^\s*(?:import|from) (torch|jax|cupy|array_api_compat)", path.read_text("utf-8"), re.MULTILINE
+            r"^\s*(?:import|from) (torch|jax|cupy|mlx|array_api_compat)", path.read_text("utf-8"), re.MULTILINE
         )
         assert layer in ("_backends", "_workers") or not frameworks, path

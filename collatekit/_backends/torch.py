@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from .. import _native
-from .._base.dtypes import SMALL_FLOATS
+from .._base.dtypes import SMALL_FLOATS, TWIN_TYPES
 from .._base.errors import CollateError
 from .._base.offsets import Shape
 from . import forks, memory, torch_kernel
@@ -119,8 +119,8 @@ class Torch(DeviceBackend):
             array = np.array(array, array.dtype.newbyteorder("="), order="C")
         if array.dtype.isbuiltin == 2:  # from ml_dtypes
             tensor = torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
-        elif array.dtype.char == "Q":  # torch knows uint64 only as C's unsigned long, and not as unsigned long long
-            tensor = torch.from_numpy(array.view(np.uint64))
+        elif array.dtype.char in TWIN_TYPES:
+            tensor = torch.from_numpy(array.view(array.dtype.name))
         else:
             tensor = torch.from_numpy(array)
         return tensor if self._on_cpu else self.move(tensor)

@@ -36,6 +36,7 @@ SMALL_FLOATS = {
 _STANDARD = ["bool", "float32", "float64", "complex64", "complex128"] + [
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 ]
+TWIN_TYPES = "IQgG"  # NumPy's codes of C types that may be as large as another. Of two such, torch knows only one.
 NATIVE = ("bool", "int", "uint", "float", "complex", "datetime64", "timedelta64")
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._backends import HOST, Array, Backend, BackendName, is_array, library_of, normalize_destination, place_of
 from .._backends.torch_compile import uncompiled
-from .._base.dtypes import info, name_of
+from .._base.dtypes import TWIN_TYPES, info, name_of
 from .._base.errors import MAX_DEPTH, TOO_DEEP, CollateError, locate
 from .._base.memo import Memo, plain_key
 from .._columns.casts import first_misfit
@@ -103,7 +103,8 @@ class _Mover:
         output = output or destination.output(source)
         key = (source, array.dtype if source is HOST else source.dtype_name(array.dtype), output, output.state())
         route = self._routes.get(key) or self._routes.keep(key, self._route(source, array.dtype, output))
-        if route.receive is not None and type(array) is np.ndarray and array.flags.carray and 1 not in array.shape:
+        is_plain = type(array) is np.ndarray and array.flags.carray and array.dtype.char not in TWIN_TYPES
+        if route.receive is not None and is_plain and 1 not in array.shape:
             return route.receive(array)
         batch_axis = 0 if array.ndim else None
         stays = output is source and self.device is None  # with its sharding, which its backend does not record
@@ -125,7 +126,7 @@ class _Mover:
     def _route(self, source: Backend, dtype: Any, output: Backend) -> _Route:
         name = source.dtype_name(dtype)
         wanted = output.resolve_dtype(self.float_dtype if self.float_dtype and info(name).kind == "f" else name)
-        is_plain = source is HOST and wanted == name and dtype.isbuiltin == 1 and dtype.char != "Q"
+        is_plain = source is HOST and wanted == name and dtype.isbuiltin == 1
         quick = is_plain and not (output.accelerator or output.reads_later)
         return _Route(output, wanted, wanted != name, output.receiver(name, 0) if quick else None)
 

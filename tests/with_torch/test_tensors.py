@@ -140,3 +140,10 @@ def test_a_nested_tensor_serves_as_a_column(layout):
     collator = ck.Collator({"x": ck.Pad()})
     assert collator.from_columns(columns)["x"].tolist() == [[1, 1, 0], [1, 0, 0], [1, 1, 1]]
     assert [int(each) for each in collator.map(lambda batch: batch["x"].sum(1), columns, buffer=2)] == [2, 1, 3]
+
+
+def test_c_types_of_one_size_move_alike():
+    for code in "LQILQ":  # NumPy calls two of them equal, and torch knows one
+        array = np.arange(3, dtype=code)
+        moved = ck.move(array, backend="torch")
+        assert moved.tolist() == [0, 1, 2] and str(moved.dtype) == f"torch.{array.dtype.name}"
