@@ -182,3 +182,18 @@ def test_check_passes_nothing_that_it_did_not_compare():
         ck.check(collator, generate, table, like=ck.Generated("ids"))
     with pytest.raises(ck.CollateError, match="need one of our collators"):
         ck.check(collator.then(dict), generate, table, like=ck.Generated("ids"))
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+@pytest.mark.parametrize("order", [1, -1])
+def test_every_window_of_every_sample_is_compared(flatten, order):
+    collator = ck.Collator({"x": ck.Pad(nested=True, flatten=flatten, mask=True)})
+    samples = [{"x": [[1, 2, 3]]}, {"x": [[4], [7]]}][::order]
+    assert ck.check(collator, lambda it: it["x"], samples, like="x") == 0
+    with pytest.raises(ck.CollateError, match="this output differs"):
+        ck.check(collator, lambda it: it["x"] + (it["x"] == 7) * it["x"].shape[-1], samples, like="x")
+
+
+def test_nan_in_a_sample_is_not_blamed_on_batching():
+    with pytest.raises(ck.CollateError, match="has NaN alone too"):
+        ck.check(ck.Collator(ck.Pad(mask=True)), lambda it: it.values, [[np.nan], [2.0, 3.0]], like=())

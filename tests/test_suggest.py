@@ -131,3 +131,10 @@ class Foreign:
 def test_an_object_that_numpy_reads_gets_a_rule(second, expected):
     samples = [{"x": Foreign(1, 2)}, {"x": second}]
     assert suggested(samples)(samples)["x"].tolist() == [[1, 2], expected]
+
+
+def test_a_tokenizers_windows_keep_their_own_mask():
+    samples = [{"input_ids": ids, "attention_mask": [[1] * len(it) for it in ids]} for ids in ([[1, 2], [3]], [[4]])]
+    batch = eval(ck.suggest(samples), {"ck": ck})(samples)
+    assert batch.keys() == samples[0].keys()
+    assert batch["attention_mask"].tolist() == [[[1, 1], [1, 0]], [[1, 0], [0, 0]]]

@@ -18,8 +18,8 @@ from .._tree import RECORDS, Container, kind_of, map_arrays, openable_container
 
 BY_CHANCE = "a field has as many entries as the batch has samples, so nothing tells which an output counts."
 _BY_ROW = (
-    "\nIf it has an entry for each token, element or sequence, name that field in like=. Otherwise give it one row for "
-    "each of the batch's, filler included: reshape the scores of several beams to (rows, beams)."
+    "\nIf it has an entry for each token, element or sequence, make it an array and name that field in like=. "
+    "Otherwise give it one row for each of the batch's, filler included: reshape beams' scores to (rows, beams)."
 )
 Leaders = dict[Any, FieldView | CollateError | None]  # by the parts of `like=`
 CopyEach = Callable[[list[Array]], list[Array]]
@@ -69,7 +69,10 @@ class Outputs:
     def _split_list(self, value: Any, like: Any) -> list[Any]:
         """Return the items of a list with one for each row, such as decoded texts."""
         if like is not None:
-            raise CollateError(f"like= names it, but it is {type(value).__name__} and no array.\nReturn an array.")
+            raise CollateError(
+                f"like= names it, but it is {type(value).__name__} and no array of numbers.\n"
+                "Return the numbers, such as token ids, and decode them in each sample's result."
+            )
         if not isinstance(value, list | np.ndarray) or not getattr(value, "ndim", 1):
             raise _for_whole_batch(type(value).__name__)
         if _is_list_of_arrays(value):

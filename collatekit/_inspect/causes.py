@@ -15,6 +15,7 @@ from .._layouts.pad.flatten_view import SequenceRowsView
 from .._layouts.pad.view import PaddedView
 
 DROPOUT = "The model gives two results for one batch: dropout or other noise is on. Call eval(), or turn training off."
+NAN_ALONE = "The sample has NaN alone too, so the cause is in its data or the model, and not in batching."
 DRAWS = "The collate function draws at random, so a sample differs from call to call. Turn its augmentation off."
 AS_WIDE_ALONE = "a sample is as wide alone as in the batch. Vary the lengths, and leave out options that fix the width"
 _TOGETHER = (

@@ -18,6 +18,7 @@ from .._columns.sources import as_samples
 from .._inference.outputs import names_in
 from .._inference.reading import open_source
 from .._layouts.like import Follower
+from .causes import NAN_ALONE
 from .check_collator import run_collator
 from .check_function import run_function
 from .results import ONLY, Results, Runs, shown
@@ -78,7 +79,9 @@ def check(
         if reason := runs.blind_spot():
             warn(f"check could miss a fault, since {reason}.")
         return worst
-    if not math.isinf(worst) and _largest_difference(runs, runs.again())[0] > tolerance:
+    if np.isnan(runs.alone[row][path]).any():
+        causes = [NAN_ALONE]
+    elif not math.isinf(worst) and _largest_difference(runs, runs.again())[0] > tolerance:
         causes = runs.causes_of_noise
     else:
         causes = runs.causes(path)
@@ -95,9 +98,17 @@ def _largest_difference(runs: Runs, alone: Sequence[Results]) -> tuple[float, in
     """Return the largest relative difference, with its row and the path of its output."""
     worst: tuple[float, int, Path] = (0.0, 0, ())
     batched, owners = runs.together, runs.owners
-    for path in batched[0]:
-        scale = max(np.abs(each[path][np.isfinite(each[path])]).max(initial=0) for each in (*alone, *batched))
+    scales: dict[Path, float] = {}  # samples may differ in their paths, as when each has a list of windows
+    for results in (*alone, *batched):
+        for path, array in results.items():
+            scales[path] = max(scales.get(path, 0), np.abs(array[np.isfinite(array)]).max(initial=0))
+    for path, scale in scales.items():
         for row, (one, other) in enumerate(zip(batched, alone, strict=True)):
+            if path not in one and path not in other:
+                continue
+            if path not in one or path not in other:
+                problem = "the model gives this output either in a batch or for the sample alone, but not in both."
+                raise CollateError(problem, path=shown(path), sample=owners[row])
             found, expected = one[path], other[path]
             if path[0] in runs.exact and not np.array_equal(found, expected):
                 return 1.0, row, path

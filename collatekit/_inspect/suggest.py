@@ -200,7 +200,7 @@ def _use_own_masks(found: dict[Any, Any], columns: ValuesByKey) -> None:
         if isinstance(advice, Advice) and getattr(advice.rule, "mask", False) and name in columns:
             try:
                 Collator({key: advice.rule}).from_columns({key: columns[key], name: columns[name]})
-                if pads(advice) and f"{key}_lengths" not in columns and _has_holes(columns[name]):
+                if pads(advice) and f"{key}_lengths" not in columns and _has_holes(columns[name], advice.rule.nested):
                     advice = with_options(advice, lengths=True)
                 found[name] = None
                 found[key] = advice._replace(note=f"{advice.note}; the samples carry {name!r}")
@@ -254,8 +254,10 @@ def _advise_labels(found: dict[Any, Any], columns: ValuesByKey) -> dict[Any, Adv
     return labels
 
 
-def _has_holes(masks: Sequence[Any]) -> bool:
+def _has_holes(masks: Sequence[Any], is_nested: bool) -> bool:
     """Return whether any mask holds a False. Such a mask may not tell its sample's length."""
+    if is_nested:
+        return not BatchArray(Collator(Pad(1, nested=True, optional=True))(masks)).host().all()
     column = read_arrays(Field(masks, Destination("numpy")), kind="b")
     return not column.compute.to_host(column.as_flat()).all()
 
