@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +51,11 @@ def _are_full_batches(sizes: Sizes, limits: Limits) -> Array:
     longest = sizes[:, 0]
     shortest = longest.take(np.arange(len(sizes)) + limits.max_rows - 1, mode="clip")
     is_full = shortest >= longest * (1 - (1 if limits.max_padding is None else limits.max_padding))
-    return is_full if limits.budget is None else is_full & (longest * limits.max_rows <= limits.budget[0])
+    return (
+        is_full
+        if limits.budget is None
+        else is_full & (longest * limits.max_rows <= min(limits.budget[0], sys.float_info.max))
+    )
 
 
 class InOrder:
