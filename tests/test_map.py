@@ -287,13 +287,14 @@ def test_memory_is_flat_and_a_result_holds_no_batch():
     finally:
         gc.enable()
     assert all(each.base is None for pair in kept for each in pair) and not any(each() is not None for each in outputs)
-    results, peaks = PADDED.map(lambda it: it[IDS], itertools.cycle(documents([3, 2])), like=IDS, buffer=64), []
+    results, held = PADDED.map(lambda it: it[IDS], itertools.cycle(documents([3, 2])), like=IDS, buffer=64), []
     tracemalloc.start()
     for count in (2000, 20_000):
         next(itertools.islice(results, count, None))
-        peaks.append(tracemalloc.get_traced_memory()[1])
+        gc.collect()  # which also empties Python's free lists
+        held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert peaks[1] < peaks[0] + 100_000  # Python's free lists fill up
+    assert held[1] < held[0] + 100_000  # a pointer for each sample would be 160,000
 
 
 def test_tqdm_is_imported_only_for_a_bar():
