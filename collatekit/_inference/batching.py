@@ -51,11 +51,9 @@ def _are_full_batches(sizes: Sizes, limits: Limits) -> Array:
     longest = sizes[:, 0]
     shortest = longest.take(np.arange(len(sizes)) + limits.max_rows - 1, mode="clip")
     is_full = shortest >= longest * (1 - (1 if limits.max_padding is None else limits.max_padding))
-    return (
-        is_full
-        if limits.budget is None
-        else is_full & (longest * limits.max_rows <= min(limits.budget[0], sys.float_info.max))
-    )
+    if limits.budget is not None:
+        is_full &= longest * limits.max_rows <= min(limits.budget[0], sys.float_info.max)
+    return is_full
 
 
 class InOrder:

@@ -68,11 +68,10 @@ class Buffer:
 
     def apply(self, function: Callable[[Any, int], Any]) -> list[Any]:
         """Return `function(sample, number)` for each sample. The buffer ends at the first for which it raises."""
-        found: list[Any] = []
+        found = []
         try:
-            found.extend(map(function, self.samples, range(self.start, self.start + len(self.samples))))
+            for number, sample in enumerate(self.samples, self.start):
+                found.append(function(sample, number))
         except Exception as error:
             self.end_at(len(found), error)
-        if len(found) < len(self.samples):  # `map` took the function's StopIteration for its own end
-            self.end_at(len(found), RuntimeError(f"StopIteration was raised for sample {self.start + len(found)}."))
         return found
