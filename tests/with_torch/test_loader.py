@@ -158,19 +158,25 @@ def test_full_shared_memory():
     assert len(list(DataLoader(samples(2, 50_000), 2, **options))) == 1  # this size can still go by value
 
 
+# It prints the KiB of the worker's block that remain: a file's memory stays while it has a name, or a process holds it.
+# The machine's total of shared memory would also count the tests that run beside this one.
 KILLED = """
-import os, signal, numpy as np, torch, collatekit as ck
+import multiprocessing, os, signal, numpy as np, torch, collatekit as ck
+from pathlib import Path
+from collatekit._workers.blocks import pool
+ours, theirs = multiprocessing.Pipe()
 def die(samples):
     batch = ck.collate(samples, backend="torch")
     assert "memfd:collatekit" in open("/proc/self/maps").read()
+    theirs.send(os.fstat(pool.blocks[0].file.fileno()))
     os.kill(os.getpid(), signal.SIGKILL)
-def shared():
-    return next(int(line.split()[1]) for line in open("/proc/meminfo") if line.startswith("Shmem:"))
-before = shared()
 try:
     list(torch.utils.data.DataLoader([np.ones(1 << 24)] * 4, 4, collate_fn=die, num_workers=1))
 except RuntimeError:
-    print(shared() - before)
+    block = ours.recv()
+    held = [Path("/proc/self/maps").read_text(), *map(os.path.realpath, Path("/proc/self/fd").iterdir())]
+    remains = block.st_nlink or multiprocessing.active_children() or "memfd:collatekit" in str(held)
+    print(block.st_size // 1024 if remains else 0)
 """
 
 

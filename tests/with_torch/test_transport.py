@@ -6,6 +6,7 @@ import os
 import random
 import resource
 import signal
+import threading
 import time
 from pathlib import Path
 
@@ -113,13 +114,15 @@ def test_a_kept_field_holds_about_its_own_size():
 @pytest.mark.parametrize("backend", ["torch", "numpy"])
 @pytest.mark.parametrize("size", [560_000, 2 * MIB])
 def test_kept_batches_hold_no_descriptor_and_nothing_in_dev_shm(backend, size, strategy):
-    limits, files = resource.getrlimit(resource.RLIMIT_NOFILE), len(os.listdir("/dev/shm"))
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors() + 64, limits[1]))
     try:
-        kept = list(load([{"x": np.ones(size, np.uint8)}] * 150, ck.Collator(backend=backend)))
+        batches = iter(load([{"x": np.ones(size, np.uint8)}] * 150, ck.Collator(backend=backend)))
+        kept = list(batches)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-    assert len(kept) == 150 and all(batch["x"].all() for batch in kept) and len(os.listdir("/dev/shm")) < files + 50
+    files = list(Path("/dev/shm").glob(f"torch_{batches._workers[0].pid}_*"))  # other tests have files there too
+    assert len(kept) == 150 and all(batch["x"].all() for batch in kept) and len(files) < 50
 
 
 class Cached(IterableDataset):
@@ -268,9 +271,11 @@ def test_nothing_stays_behind(end):
             next(iter(load([{"x": np.ones(MIB)}] * 9, ck.Collator())))
         gc.collect()
 
+    threads = set(threading.enumerate())
     run()
     before = descriptors()
     run()
-    time.sleep(0.3)  # the queues' threads close their pipes in their own time
+    for thread in set(threading.enumerate()) - threads:  # the queues' threads close their pipes as they end
+        thread.join(60)
     assert not mapped() and descriptors() <= before
     assert not any("collatekit" in os.path.realpath(path) for path in Path("/proc/self/fd").iterdir())
