@@ -1,5 +1,6 @@
 """`Generated`, against a decoder in plain Python."""
 
+import contextlib
 import pickle
 
 import numpy as np
@@ -26,6 +27,10 @@ def generate(lib, batch, each, has_prompt=True):
     return lib([row + [PAD] * (max(map(len, rows)) - len(row)) for row in rows], "int32")
 
 
+def warns_of_padding(is_padded_behind):
+    return pytest.warns(ck.CollateWarning, match='side="left"') if is_padded_behind else contextlib.nullcontext()
+
+
 @given(prompts, st.sampled_from(["left", "right", "center"]), st.integers(1, 3), st.booleans(), st.booleans())
 def test_every_operation_keeps_each_text_with_its_sample(lib, rows, side, each, keeps_prompt, has_prompt):
     collator = ck.Collator({"ids": ck.Pad(PAD, side=side, mask=True)}, **lib.options)
@@ -40,8 +45,12 @@ def test_every_operation_keeps_each_text_with_its_sample(lib, rows, side, each, 
         batch = collator(some)
         return batch | {"text": generate(lib, batch, each, has_prompt)}
 
+    def ends_in_padding(batch):
+        return has_prompt and not all(mask[-1] for mask in lib.plain(batch["ids_mask"]))
+
     def texts_in(batch):
-        return lib.plain([sample["text"] for sample in collator.unbatch(batch, like=like)])
+        with warns_of_padding(ends_in_padding(batch)):
+            return lib.plain([sample["text"] for sample in collator.unbatch(batch, like=like)])
 
     batch = run(samples)
     assert texts_in(batch) == expected
@@ -52,8 +61,11 @@ def test_every_operation_keeps_each_text_with_its_sample(lib, rows, side, each, 
     joined = collator.join([run([sample]) for sample in samples], like=like)
     assert texts_in(joined) == expected and lib.dtype_of(joined["text"]) == "int32"
     assert not has_prompt or lib.plain(joined) == lib.plain(batch)
+    batches = []
+    list(collator.map(lambda it: batches.append(it) or it["ids"], samples, max_padding=0.5))
     found = collator.map(lambda it: generate(lib, it, each, has_prompt), samples, like=generated, max_padding=0.5)
-    assert lib.plain(list(found)) == expected
+    with warns_of_padding(any(map(ends_in_padding, batches))):
+        assert lib.plain(list(found)) == expected
 
 
 LEFT = ck.Collator({"ids": ck.Pad(side="left", mask=True)})
@@ -116,3 +128,39 @@ def test_prompts_that_cannot_be_generated_from():
 def test_map_names_the_sample_whose_prompt_was_changed():
     with pytest.raises(ck.CollateError, match=r"sample 3: it does not begin"):
         list(LEFT.map(lambda it: it["ids"] % 9, {"ids": [[1], [2, 2], [3], [9, 9]]}, like=ck.Generated("ids")))
+
+
+def count_on(batch):
+    """A decoder whose next token depends on the last one of its row."""
+    return np.column_stack([batch["input_ids"], batch["input_ids"][:, -1] + 1])
+
+
+def continued(collator, samples):
+    return [text.tolist() for text in collator.map(count_on, samples, like=ck.Generated("input_ids"), max_padding=None)]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda **options: ck.CausalLM(0, **options),
+        lambda **options: ck.CausalLM(0, multiple_of=4, rows=3, **options),
+        lambda **options: ck.Collator({"input_ids": ck.Pad(lengths=True, **options)}),
+    ],
+)
+def test_prompts_that_end_in_padding_warn(make):
+    samples = [{"input_ids": [5, 6]}, {"input_ids": [7]}]
+    with warns_of_padding(True) as caught:
+        assert continued(make(), samples) != [[7], [8]]
+    assert caught[0].filename == __file__
+    assert continued(make(side="left"), samples) == [[7], [8]]
+
+
+def test_only_a_real_prompt_that_ends_in_padding_warns():
+    assert continued(ck.CausalLM(0, rows=3), [[5, 6], [7, 0]]) == [[7], [1]]
+    padded_before = [{"input_ids": [7, 0], "attention_mask": [1, 0]}, {"input_ids": [5, 6], "attention_mask": [1, 1]}]
+    with pytest.warns(ck.CollateWarning, match="samples no padding of their own"):
+        continued(ck.CausalLM(0, side="left"), padded_before)
+    unmasked = ck.Collator({"ids": ck.Pad()})
+    assert texts([[5, 6, 1], [0, 7, 1]], ck.Generated("ids"), unmasked, {"ids": BATCH["ids"]}) == [[1], [1]]
+    with warns_of_padding(True):
+        texts([[5, 6, 1], [7, 0, 1]], ck.Generated("ids"), unmasked, unmasked([{"ids": [5, 6]}, {"ids": [7]}]))

@@ -14,6 +14,7 @@ from .._base.dtypes import info
 from .._base.errors import CollateError
 from .._base.offsets import Ints, runs
 from .._base.options import integer, is_iterable
+from .._base.warn import warn
 from .batch_array import ALL, BatchArray, windows
 from .blocks import Blocks
 from .like import Follower
@@ -29,8 +30,9 @@ class Generated(Follower):
     samples. `join` pads only rows that have ended, and raises otherwise.
 
     Args:
-        field: The key of the padded prompts. Each row must begin with its prompt, padding included. Leave it out for
-            an encoder-decoder, whose first token is the start token, and counts as the prompt.
+        field: The key of the padded prompts. Each row must begin with its prompt, padding included. A prompt that ends
+            in padding gives a warning: pad on the left. Leave the field out for an encoder-decoder, whose first token
+            is the start token, and counts as the prompt.
         eos_id: The id that ends a text, or several. Without it a sample gets all that follows its prompt.
         prompt: Put a sample's real prompt before its new tokens.
         per_sample: The rows for each sample, as in `num_return_sequences`. Above 1, a sample gets a list.
@@ -121,7 +123,22 @@ class GeneratedView(FieldView):
         lengths = leader.required_lengths("prompt=True needs the prompts' lengths")
         return [span for (span,) in windows(lengths, (0,), leader.widths, leader.spec.side)]
 
+    @cached_property
+    def _ends_in_padding(self) -> Array:
+        """For each sample, whether padding lies between its prompt and its new tokens."""
+        leader = self.leader
+        assert leader is not None
+        is_real = leader.valid_mask()
+        if is_real is None:  # only the fill tells, and on the left it is no sign of padding at the end
+            is_real = (leader.values.host() != leader.fill) | (leader.spec.side == "left")
+        return is_real.any(axis=1) & ~is_real[:, -1:].all(axis=1)
+
     def samples(self, rows: Sequence[int]) -> list[Any]:
+        if self.leader is not None and self._ends_in_padding[list(rows)].any():
+            warn(
+                "a prompt ends in padding, so a decoder goes on from the padding, and its text is wrong. "
+                'Collate prompts with side="left", and give the samples no padding of their own.'
+            )
         compute, array, each, start = self.values.compute, self.values.array, self.options.per_sample, self.prompt_width
         is_past_end = self._is_end.cumsum(axis=1) > self._is_end
         stops, own_rows = (self.values.shape[1] - is_past_end.sum(axis=1)).tolist(), self._rows_of(rows)
