@@ -254,6 +254,18 @@ def test_a_pickle_goes_on_from_the_draws_that_were_made():
     assert [draws(each) for each in copies] == [draws(collator)] * 2
 
 
+@pytest.mark.parametrize("options", [{}, {"edit": append_draws}, {"rename": {"labels": "y"}}])
+@pytest.mark.parametrize(
+    "use", [lambda recipe, *given: list(recipe.map(*given, max_rows=1)), ck.check], ids=["map", "check"]
+)
+def test_a_pickle_counts_the_masks_that_map_and_check_drew(use, options):
+    recipe = ck.MaskedLM(0, 1, 2000, special_ids=[], probability=0.9, seed=3, **options)
+    samples = [{"input_ids": list(range(5, stop))} for stop in (20, 40)]
+    use(recipe, lambda batch: batch["input_ids"][:, 0], samples)
+    restored = pickle.loads(pickle.dumps(recipe))
+    assert restored(samples)["input_ids"].tolist() == recipe(samples)["input_ids"].tolist()
+
+
 def test_pickles_of_format_2_open():
     data = (ROOT / "tests" / "fixtures" / "format2.pickle").read_bytes()
     found = pickle.loads(data)

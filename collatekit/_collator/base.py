@@ -238,7 +238,7 @@ class BaseCollator(Extensible):
         return start_map(collating_of(self), function, samples, options)
 
     def _with_own_code(self, code: OwnCode | None) -> Self:
-        """Return a twin with another `edit` and `rename`. A subclass's __init__ does not run."""
+        """Return a twin with another `edit` and `rename`. It shares our count of calls, and no __init__ runs."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), _own_code=code)
         return twin

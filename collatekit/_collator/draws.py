@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import os
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
@@ -26,14 +25,25 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_unseeded.cache_clear)
 
 
+class _CallCount:
+    """A recipe's seeded calls. It is an object of its own, so that the twins which `map` and `check` run share it."""
+
+    def __init__(self, calls: int) -> None:
+        self.calls, self._numbers = calls, itertools.count(calls)
+
+    def next_call(self) -> int:
+        call = next(self._numbers)  # atomic, so threads never share a draw
+        self.calls = call + 1
+        return call
+
+
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Random(Value):
     seed: int | None = None
     rank: int = 0
 
     _first_word: ClassVar[int] = 0  # of a pure call's seed, and one more for a counted call's. It keeps two uses apart.
-    _counter: ClassVar[Iterator[int]]
-    _calls: ClassVar[int]
+    _counter: ClassVar[_CallCount]
 
     def _start_draws(self) -> None:
         self._set(seed=optional_integer("seed", self.seed, 0), rank=integer("rank", self.rank, 0))
@@ -45,8 +55,7 @@ class Random(Value):
             return np.random.default_rng([self._first_word, integer("seed", seed, 0)])
         if self.seed is None:
             return _unseeded()
-        call = next(self._counter)  # atomic, so threads never share a draw
-        self._set(_calls=call + 1)
+        call = self._counter.next_call()
         # Each worker gets a copy of the counter, anew in every epoch. torch gives its workers seeds to tell them
         # apart. Other loaders' workers may even share a name, but multiprocessing numbers them as they start.
         import multiprocessing  # here, since it would be a fifth of the time that importing collatekit takes
@@ -56,7 +65,7 @@ class Random(Value):
         return np.random.default_rng([self._first_word + 1, self.rank, call, len(process), *process, self.seed])
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"calls": self._calls}
+        return super().__getstate__() | {"calls": self._counter.calls}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -65,9 +74,9 @@ class Random(Value):
 
 def calls_of(recipe: Random) -> int:
     """Return how many seeded calls the recipe has counted."""
-    return recipe._calls  # noqa: SLF001  The recipes are public, and so every plain name on them would be.
+    return recipe._counter.calls  # noqa: SLF001  The recipes are public, and so every plain name on them would be.
 
 
 def count_from(recipe: Random, calls: int) -> None:
     """Let the recipe draw as if it had been called this many times."""
-    recipe._set(_counter=itertools.count(calls), _calls=calls)  # noqa: SLF001
+    recipe._set(_counter=_CallCount(calls))  # noqa: SLF001

@@ -12,7 +12,7 @@ from .._batches.view import find_leader
 from .._inference.run import Collating
 from .._layouts.like import Follower
 from .._layouts.view import FieldView
-from .own_code import OwnCode
+from .own_code import NO_CODE
 
 if TYPE_CHECKING:
     from .base import BaseCollator
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def collating_of(collator: BaseCollator) -> Collating:
     """Return what `map` needs of a collator. It edits the samples first, to learn their sizes."""
-    code, unediting = collator._own_code or OwnCode(), collator
+    code, unediting = collator._own_code or NO_CODE, collator
     if code.edit is not None:  # a twin, since a subclass's own __call__ must run too
         unediting = collator._with_own_code(replace(code, edit=None))
     return Collating(

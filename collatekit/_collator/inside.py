@@ -11,22 +11,20 @@ from .._base.options import Value, arguments_of
 from .._batches.view import BatchView
 from .base import BaseCollator
 from .draws import Random
-from .own_code import OwnCode
+from .own_code import NO_CODE, OwnCode
 from .then import Then
-
-_NO_CODE = OwnCode()
 
 C = TypeVar("C", bound=BaseCollator)
 
 
 def own_code_of(collator: BaseCollator) -> OwnCode:
     """Return the collator's `edit` and `rename`, which may both be None."""
-    return collator._own_code or _NO_CODE  # noqa: SLF001
+    return collator._own_code or NO_CODE  # noqa: SLF001
 
 
 def without_own_code(collator: C) -> C:
     """Return the collator with no `edit` and no `rename`. Its subclass's __init__ does not run."""
-    if own_code_of(collator) is _NO_CODE:
+    if own_code_of(collator) is NO_CODE:
         return collator
     return collator._with_own_code(None)  # noqa: SLF001
 

@@ -134,6 +134,9 @@ class OwnCode(Random):
         return field
 
 
+NO_CODE = OwnCode()  # stands in for that of a collator which has none of these arguments
+
+
 def own_copy(sample: Any) -> Any:
     """Return a shallow copy of a mapping, so that an edit can set keys and leave the dataset as it is."""
     if type(sample) is dict:
