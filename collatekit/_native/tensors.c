@@ -125,12 +125,20 @@ static Status check_eager(Reading *reading) {
   return modes == FAILED ? FAILED : DONE;
 }
 
+// An address to prefetch, which is never followed. A fifth of the time for short rows would go into waiting for each
+// tensor's sizes, and its first member points to them. If torch should change that, this only stops helping.
+static inline const void *likely_header(PyObject *values, Py_ssize_t at) {
+  if (at >= PyTuple_GET_SIZE(values) || !is_tensor(PyTuple_GET_ITEM(values, at))) return values;
+  return *(const void **)(PyTuple_GET_ITEM(values, at) + 1);
+}
+
 Status read_tensors(PyObject *values, Reading *reading, Table **result) {
   Status status = check_eager(reading);
   Table *table = NULL;
   for (Py_ssize_t sample = 0; status == DONE && sample < PyTuple_GET_SIZE(values); sample++) {
     PyObject *tensor = PyTuple_GET_ITEM(values, sample);
     TensorView view;
+    PREFETCH(likely_header(values, sample + 4), 4);
     if (tensor == Py_None) continue;
     if (!is_tensor(tensor)) return DECLINED;
     if (torch.exchange->view(tensor, &view)) {  // sparse, nested or quantized
