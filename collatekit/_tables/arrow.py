@@ -95,12 +95,27 @@ def read_arrow(column: Any, path: Path, in_struct: bool = False, from_pandas: bo
 
 def _rows(column: Any, path: Path) -> list[Any]:
     """Return the rows as Python objects, or raise if that would lose nanoseconds."""
-    rows = column.to_pylist()
-    if "time64[ns]" in str(column.type):  # Python's times end at microseconds
-        for row, kept in enumerate(sys.modules["pyarrow"].array(rows, column.type)):
-            if not kept.equals(column[row]):
+    if "time64[ns]" in str(column.type):
+        for row, value in enumerate(column):
+            if _has_nanoseconds(value):
                 raise CollateError(LOST_NANOSECONDS, path=path, sample=row)
-    return rows
+    return column.to_pylist()
+
+
+def _has_nanoseconds(value: Any) -> bool:
+    """Return whether an Arrow scalar holds a time that is finer than Python's microseconds."""
+    pa = sys.modules["pyarrow"]
+    if value is None or not value.is_valid:
+        return False
+    if isinstance(value, pa.Time64Scalar):
+        return bool(value.type.unit == "ns" and value.value % 1000)
+    if isinstance(value, pa.StructScalar):
+        return any(map(_has_nanoseconds, value.values()))
+    if isinstance(value, pa.ListScalar):  # a map is one too
+        return any(map(_has_nanoseconds, value.values))
+    if isinstance(value, (pa.DictionaryScalar, pa.RunEndEncodedScalar, pa.UnionScalar, pa.ExtensionScalar)):
+        return _has_nanoseconds(value.value)
+    return False
 
 
 def _describe_any(kind: Any) -> _Type:

@@ -18,7 +18,7 @@ def read_pandas(column: Any, path: Path) -> Any:
     if isinstance(dtype, np.dtype):
         return column.to_numpy()
     stored = getattr(dtype, "pyarrow_dtype", None)
-    if stored is not None and (stored.num_fields or hasattr(stored, "extension_name") or _is_encoded_number(stored)):
+    if stored is not None and _is_read_as_arrow(stored):
         return read_arrow(column.array.__arrow_array__(), path, from_pandas=True)
     missing = np.asarray(column.isna())
     if missing.all():
@@ -39,6 +39,13 @@ def read_pandas(column: Any, path: Path) -> Any:
 
 def _is_numeric(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+def _is_read_as_arrow(kind: Any) -> bool:
+    """Return whether pandas' own conversion of this Arrow type would lose its structure, dtype or nanoseconds."""
+    if kind.num_fields or hasattr(kind, "extension_name"):
+        return True
+    return _is_encoded_number(kind) or "time64[ns]" in str(kind)
 
 
 def _is_encoded_number(kind: Any) -> bool:

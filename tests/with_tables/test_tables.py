@@ -169,6 +169,33 @@ def test_bad_tables(table, message):
         ck.Collator().from_columns(table)
 
 
+def beside_nan(times):
+    records = pa.StructArray.from_arrays([times, pa.array([np.nan] * 3)], ["time", "value"])
+    return pa.ListArray.from_arrays([0, 1, 2, 3], records)
+
+
+HOLDERS_OF_TIMES = {
+    "plain": lambda times: times,
+    "dictionary": lambda times: times.dictionary_encode(),
+    "fixed list": lambda times: pa.FixedSizeListArray.from_arrays(times, 1),
+    "map": lambda times: pa.MapArray.from_arrays([0, 1, 2, 3], ["a", "b", "c"], times),
+    "beside NaN": beside_nan,
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS_OF_TIMES)
+@pytest.mark.parametrize("in_pandas", [False, True])
+def test_arrows_times_are_refused_only_if_they_have_nanoseconds(holder, in_pandas):
+    def collate(last):
+        table = pa.table({"t": HOLDERS_OF_TIMES[holder](pa.array([1000, None, last], pa.time64("ns")))})
+        columns = table.to_pandas(types_mapper=pd.ArrowDtype) if in_pandas else table
+        return ck.Collator({"t": ck.Keep(optional=True)}).from_columns(columns)["t"]
+
+    assert "datetime.time(0, 0, 0, 2)" in repr(collate(2000)[2])
+    with pytest.raises(ck.CollateError, match=r"sample 2, field \['t'\]: it has nanoseconds"):
+        collate(2001)
+
+
 @pytest.mark.parametrize(
     "table", [TABLE, TABLE.to_batches()[0], pl.from_arrow(TABLE), pl.from_arrow(TABLE).lazy(), TABLE.to_pandas()]
 )
