@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import collatekit as ck
 from tests.calls import until_compiled
+from tests.examples import ROOT
 
 X = -100
 CHAT = {"input_ids": [1, 2, 3, 4], "assistant_masks": [0, 0, 1, 1]}
@@ -325,3 +326,11 @@ def test_the_hints_for_several_documents_keep_them_apart():
     with pytest.raises(ck.CollateError, match="Raise pack, or use flatten=True"):
         ck.CausalLM(0, pack=3, truncate="right")([sample])
     assert ck.CausalLM(0, flatten=True)([sample])["cu_seq_lens_q"].tolist() == [0, 2, 4]
+
+
+def test_a_chat_that_ends_in_its_end_token_and_a_newline_needs_no_eos_id():
+    end, newline = 2, 7
+    chats = [{"input_ids": [5, 6, end, newline], "assistant_masks": [0, 1, 1, 0]}]
+    assert ck.CausalLM(0)(chats)["labels"].tolist() == [[-100, 6, end, -100]]
+    assert ck.CausalLM(0, eos_id=end)(chats)["input_ids"].tolist() == [[5, 6, end, newline, end]]
+    assert "Leave `eos_id` out" in (ROOT / "docs" / "chat.md").read_text()
