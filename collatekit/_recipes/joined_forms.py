@@ -18,7 +18,7 @@ from .._batches.view import BatchView
 from .._layouts.array_rule import ArrayRule
 from .._layouts.batch_array import BatchArray
 from .._layouts.flattened.rule import FlattenedRule
-from .._layouts.flattened.write import FLAT_MARKS, attention_marks, packed_offsets
+from .._layouts.flattened.write import FLAT_MARKS, attention_marks, packed_spans
 from .._layouts.packed.rule import PackedRule
 from .._layouts.packed.write import piece_places
 from .._layouts.settings import Settings
@@ -70,8 +70,10 @@ class Flattened(NamedTuple):
 
     def _write(self, documents: Documents) -> None:
         ids, lengths, rule, kept = documents.ids, documents.ids.lengths, self.rule, None
+        spans = rule.flattening.spans(lengths)
         if not self.shift:
-            documents.ignore_first_labels(offsets_of(lengths)[:-1], lengths)
+            offsets = spans.offsets if spans.sizes is lengths else offsets_of(lengths)  # the labels have no filler yet
+            documents.ignore_first_labels(offsets[:-1], lengths)
         labels, must_score = documents.labels, documents.must_score
         if must_score is not None:
             kept = whole_samples(lengths, documents.owners)
@@ -80,12 +82,12 @@ class Flattened(NamedTuple):
         )
         batch = documents.made
         for key, column in {IDS: ids, LABELS: labels, **documents.others}.items():
-            batch[key] = rule.write_values(column, self.fills[key])
-        positions = rule.write_positions(lengths, ids.output, ids.dtype)
+            batch[key] = rule.write_values(column, spans, self.fills[key])
+        positions = rule.write_positions(spans, ids.output, ids.dtype)
         if documents.is_rotary:
             positions = axes_first(batch.pop(POSITIONS), positions)
         batch[POSITIONS] = positions
-        batch |= rule.flattening.marks(lengths, ids.output)
+        batch |= rule.flattening.marks(lengths, spans, ids.output)
 
     def _refuse_media_of_documents(self, documents: Documents) -> None:
         if documents.owners is not None and (keys := _possible_media(documents)):
@@ -158,8 +160,8 @@ class Packed(NamedTuple):
         if self.cu_seq_lens:
             rows, starts = piece_places(layout, packer.align)
             shape = (layout.row_count, packer.capacity)
-            offsets = packed_offsets(rows, starts, starts + layout.length, shape, packer.align)
-            marks |= attention_marks(offsets, ids.output)
+            spans = packed_spans(rows, starts, starts + layout.length, shape, packer.align)
+            marks |= attention_marks(spans, ids.output)
         documents.made = batch | marks
 
     def add_media(self, documents: Documents) -> None:
@@ -182,8 +184,8 @@ class Packed(NamedTuple):
 
         def with_marks(part: dict[Any, Any]) -> dict[Any, Any]:
             segments = self.ids_rule.segments_of(part[IDS], part)
-            offsets = packed_offsets(*segments.pieces[1:], segments.index.shape, self.packer.align)
-            part |= attention_marks(offsets, BatchArray(part["segment_ids"]).output)
+            spans = packed_spans(*segments.pieces[1:], segments.index.shape, self.packer.align)
+            part |= attention_marks(spans, BatchArray(part["segment_ids"]).output)
             return {key: part[key] for key in batch}
 
         return replace(view, root=view.root._replace(view=EditedView(view.root.view, with_marks)))

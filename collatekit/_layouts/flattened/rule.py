@@ -9,12 +9,11 @@ import numpy as np
 
 from ..._backends import HOST, Array, Backend
 from ..._base.errors import CollateError, located, require_axes
-from ..._base.offsets import Ints
 from ..batch_array import BatchArray, host_integers
 from ..rule import Rule, Sibling
 from ..sequences import Sequences
 from .view import FlattenedView
-from .write import FLAT_MARKS, Flattening
+from .write import FLAT_MARKS, Flattening, Spans
 
 
 class FlattenedRule(Rule):
@@ -28,19 +27,18 @@ class FlattenedRule(Rule):
     def added_keys(self, key: Any) -> dict[str, Any]:
         return {role: role for role in self.roles[1:]}
 
-    def write_values(self, column: Sequences, fill: Any) -> Array:
+    def write_values(self, column: Sequences, spans: Spans, fill: Any) -> Array:
         cells = column.cells
         require_axes(cells.ndim + 1)
         if self.flattening.has_filler:
-            lengths = column.lengths
-            column.field.spend(int(self.flattening.spans(lengths).sum()) * 8 * math.prod(cells.shape[1:]), None)
+            column.field.spend(spans.offsets.item(-1) * 8 * math.prod(cells.shape[1:]), None)
             with located(column.field.path):
-                cells = self.flattening.with_filler(column.compute, cells, column.dtype, lengths, fill)
+                cells = self.flattening.with_filler(column.compute, cells, column.dtype, column.lengths, fill)
         return column.deliver(cells[None, ...], None)
 
-    def write_positions(self, lengths: Ints, output: Backend, dtype: str) -> Array:
-        spans, first = self.flattening.spans(lengths), self.flattening.first_position
-        positions = HOST.take_runs(np.arange(first, first + spans.item(spans.argmax())), spans * 0, spans)[None]
+    def write_positions(self, spans: Spans, output: Backend, dtype: str) -> Array:
+        first, starts = self.flattening.first_position, np.zeros(len(spans.sizes), np.int64)
+        positions = HOST.take_runs(np.arange(first, first + spans.longest), starts, spans.sizes)[None]
         return output.from_host(positions) if dtype == "int64" else output.integers(positions)
 
     def view(self, value: Any, extras: dict[str, Any], sibling: Sibling) -> FlattenedView:
@@ -57,6 +55,6 @@ class FlattenedRule(Rule):
         lengths = np.diff(offsets)
         if self.flattening.has_filler:
             spans, lengths = lengths, host_integers(extras["seq_lengths"], "seq_lengths")
-            if lengths.shape != spans.shape or (self.flattening.spans(lengths) != spans).any():
+            if lengths.shape != spans.shape or (self.flattening.spans(lengths).sizes != spans).any():
                 raise CollateError(f"it does not agree with {key}.", path=("seq_lengths",))
         return FlattenedView(value, extras, lengths, self.flattening, self.fill)

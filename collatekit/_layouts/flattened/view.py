@@ -24,7 +24,7 @@ class FlattenedView(TokenView):
 
     def __init__(self, value: Any, marks: dict[str, Any], lengths: Ints, flattening: Flattening, fill: Any = 0) -> None:
         """Take `fill` as `Flattening.with_filler` does."""
-        self.starts = offsets_of(flattening.spans(lengths))
+        self.starts = flattening.spans(lengths).offsets
         super().__init__(value, (1, int(self.starts[-1])))
         self.marks, self.lengths, self.flattening, self.fill = marks, lengths, flattening, fill
         self.count = len(lengths)
@@ -52,8 +52,10 @@ class FlattenedView(TokenView):
         values = self.values
         if self.flattening.has_filler:
             row = self.flattening.with_filler(values.compute, row[0, ...], values.dtype, lengths, self.fill)[None, ...]
-        marks = self.flattening.marks(lengths, BatchArray(self.marks[FLAT_MARKS[0]]).output) if self.marks else {}
-        return values.deliver(row), marks
+        if not self.marks:
+            return values.deliver(row), {}
+        output = BatchArray(self.marks[FLAT_MARKS[0]]).output
+        return values.deliver(row), self.flattening.marks(lengths, self.flattening.spans(lengths), output)
 
     def valid_mask(self) -> Array:
         return runs(-self.lengths, np.diff(self.starts))[None] < 0
@@ -110,7 +112,7 @@ class _OwnLengthsView(TokenView):
             return values.deliver(entries), {}
         if (lengths > np.maximum(token_counts - shortfall, 0)).any():
             raise CollateError("its entries lie end to end in some batches, and at their tokens in others.")
-        starts, total = offsets_of(self.leader.flattening.spans(token_counts)), entries.shape[1]
+        starts, total = self.leader.flattening.spans(token_counts).offsets, entries.shape[1]
         index = np.full(max(starts[-1] - shortfall, 0), total)
         index[runs(starts[:-1], lengths)] = np.arange(total)
         shape = (1, 1, *entries.shape[2:])

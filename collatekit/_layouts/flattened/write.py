@@ -13,6 +13,18 @@ from ..fill import fill_array
 FLAT_MARKS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
 
 
+class Spans(NamedTuple):
+    """The stretches of a row that its documents take, each with its filler."""
+
+    sizes: Ints
+    offsets: Ints
+    longest: int
+
+
+def spans_of(sizes: Ints) -> Spans:
+    return Spans(sizes, offsets_of(sizes), sizes.item(sizes.argmax()) if len(sizes) else 0)
+
+
 class Flattening(NamedTuple):
     """The options of a flattened row, and the filler and added arrays that follow from them."""
 
@@ -29,26 +41,24 @@ class Flattening(NamedTuple):
     def roles(self) -> list[str]:
         return [*FLAT_MARKS, *["seq_idx"] * self.seq_idx, *["seq_lengths"] * self.has_filler]
 
-    def spans(self, lengths: Ints) -> Ints:
-        """Return the documents' lengths with their filler."""
+    def spans(self, lengths: Ints) -> Spans:
         if not self.has_filler or not len(lengths):
-            return lengths
-        spans = round_up(lengths, self.align or 1)
-        spans[-1] += -spans.sum() % (self.multiple_of or 1)
-        return spans
+            return spans_of(lengths)
+        sizes = round_up(lengths, self.align or 1)
+        sizes[-1] += -sizes.sum() % (self.multiple_of or 1)
+        return spans_of(sizes)
 
-    def marks(self, lengths: Ints, output: Backend) -> dict[str, Any]:
-        spans = self.spans(lengths)
-        marks = attention_marks(offsets_of(spans), output)
+    def marks(self, lengths: Ints, spans: Spans, output: Backend) -> dict[str, Any]:
+        marks = attention_marks(spans, output)
         if self.seq_idx:
-            marks["seq_idx"] = output.from_host(np.repeat(np.arange(len(spans), dtype=np.int32), spans)[None])
+            marks["seq_idx"] = output.from_host(np.repeat(np.arange(len(lengths), dtype=np.int32), spans.sizes)[None])
         if self.has_filler:
             marks["seq_lengths"] = output.integers(lengths, None, "int32")
         return marks
 
     def with_filler(self, compute: Backend, cells: Array, dtype: str, lengths: Ints, fill: Any) -> Array:
         """Return the cells with filler after each document. A fill of None continues the count, as positions do."""
-        spans, offsets = self.spans(lengths), offsets_of(lengths)
+        spans, offsets = self.spans(lengths).sizes, offsets_of(lengths)
         if spans.sum() == offsets[-1]:
             return cells
         beyond = runs(1 - lengths, spans).clip(0)  # how far each cell lies behind its document's end
@@ -65,17 +75,16 @@ class Flattening(NamedTuple):
             return filled + compute.adopt(HOST.astype(beyond.reshape(-1, *[1] * (len(shape) - 1)), dtype), HOST, dtype)
 
 
-def attention_marks(offsets: Ints, output: Backend) -> dict[str, Any]:
-    """Return flash attention's arguments, `cu_seq_lens_*` and `max_length_*`, for documents at these offsets."""
-    spans = offsets[1:] - offsets[:-1]
-    longest = spans.item(spans.argmax()) if len(spans) else 0
+def attention_marks(spans: Spans, output: Backend) -> dict[str, Any]:
+    """Return flash attention's arguments, `cu_seq_lens_*` and `max_length_*`."""
+    _, offsets, longest = spans
     queries, keys = output.integers(offsets, None, "int32"), output.from_host(offsets.astype(np.int32))
     return {"cu_seq_lens_q": queries, "cu_seq_lens_k": keys, "max_length_q": longest, "max_length_k": longest}
 
 
-def packed_offsets(rows: Ints, starts: Ints, stops: Ints, shape: tuple[int, ...], align: int) -> Ints:
-    """Return where these pieces start, with all packed rows end to end. A row's padding counts as one more piece."""
+def packed_spans(rows: Ints, starts: Ints, stops: Ints, shape: tuple[int, ...], align: int) -> Spans:
+    """Return the spans of these pieces, with all packed rows end to end. A row's padding counts as one more piece."""
     count, width = shape
-    return np.unique(
-        np.concatenate([np.arange(count + 1) * width, rows * width + starts, rows * width + round_up(stops, align)])
-    )
+    edges = [np.arange(count + 1) * width, rows * width + starts, rows * width + round_up(stops, align)]
+    offsets = np.unique(np.concatenate(edges))
+    return spans_of(offsets[1:] - offsets[:-1])
