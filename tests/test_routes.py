@@ -59,7 +59,7 @@ def test_each_route_declines_an_unknown_option(lib, monkeypatch, rules):
 @needs_core
 def test_a_field_that_the_core_declines_takes_no_other_with_it(monkeypatch):
     collator = ck.Collator({"x": ck.Pad(mask=True), "spans": ck.Pad(fill=[0, 1]), "name": list})
-    samples = [{"x": np.arange(size), "spans": np.ones((size, 2), int), "name": "a"} for size in (1, 2)]
+    samples = [{"x": np.arange(size), "spans": np.ones((size, 2), ">i4"), "name": "a"} for size in (1, 2)]
     warm(collator, samples)
     written = record(monkeypatch, write.Padding, "write", lambda padding, column, *rest: column.field.path)
     assert collator(samples)["spans"].tolist() == [[[1, 1], [0, 1]], [[1, 1], [1, 1]]]

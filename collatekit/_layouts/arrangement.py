@@ -53,7 +53,7 @@ class Arrangement:
     form: ClassVar[Literal["block", "joined", "packed"]]
 
     def __init__(self, roles: Sequence[str], routes: frozenset[str] = ALL_ROUTES) -> None:
-        self.roles = tuple(roles)
+        self.roles = self.core_roles = tuple(roles)  # the core may write more, for `amendment` to use and remove
         self.routes = routes
         self._writers: Memo[tuple[CompiledStep, Receivers] | None] = Memo()
 
@@ -78,7 +78,10 @@ class Arrangement:
         return None
 
     def amendment(self, column: Column, ndim: int) -> Amendment | None:
-        """Return the function that does what the core cannot to its arrays, or None if they are finished."""
+        """Return the function that does what the core cannot to its arrays, or None if they are finished.
+
+        A `CollateError` leaves such columns to the standard route.
+        """
         return None
 
     def write(self, column: Column, given: Any = None) -> list[Any]:
@@ -128,10 +131,11 @@ class Arrangement:
         output, ragged = column.output, self.ragged_axes(table.ndim)
         try:
             by_role = self.outputs(column, table.ndim)
-            outputs = [by_role[role] for role in self.roles]
+            outputs = [by_role[role] for role in self.core_roles]
             if ragged is None or not all(_core_has(each.dtype, output) for each in outputs):
                 return None
             constants = [element_bytes(each.constant, each.dtype) for each in outputs]
+            amend = self.amendment(column, table.ndim)
         except CollateError:  # such as a fill that does not fit: the standard route says so in its turn
             return None
         sizes = [*(column.declared or ()), *[width.limit for width in ragged.values()]]
@@ -148,7 +152,6 @@ class Arrangement:
         if alone:
             declared = tuple(-1 if size is None else size for size in column.declared or declared)
             bounds, delivers = core_bounds(table.dtype, column.dtype), receivers
-        amend = self.amendment(column, table.ndim)
         by_core = delivers if amend is None else {}
         writer = _native.core.Writer(
             self.form,
@@ -203,6 +206,8 @@ def element_bytes(value: Any, dtype: str) -> bytes:
     """Return one element of a dtype as bytes, which is how the core takes a fill."""
     if value is None:
         return b""
+    if isinstance(value, tuple):
+        raise CollateError("the core fills with one number, and this layout has no amendment for an array.")
     element = scalar_fill(value, dtype)
     if dtype in SMALL_FLOATS:  # only torch is sure to have them
         torch = backend_named("torch")

@@ -99,14 +99,23 @@ def fill_array(fill: Any, dtype: str, compute: Backend, block: Shape, output: Ba
     """Return any fill as an array of `compute` that broadcasts over a block of this shape."""
     if is_scalar(fill):
         return compute.adopt(scalar_fill(fill, dtype), HOST, dtype)
-    try:
-        filler = read_arrays(Field([fill], Destination((output or compute).name)), dtype)
-    except CollateError as error:
-        raise CollateError(f"in the fill: {problem_of(error)}") from None
-    shape = filler.sample_shape()
-    if len(shape) > len(block) or any(a not in (1, b) for a, b in zip(shape[::-1], block[::-1], strict=False)):
+    filler = read_array_fill(fill, dtype, compute, output or compute)
+    if not broadcasts_over(filler.shape, block):
         raise CollateError(
-            f"a fill of shape {tuple(shape)} does not broadcast over the padded batch {block}.\n"
+            f"a fill of shape {tuple(filler.shape)} does not broadcast over the padded batch {block}.\n"
             "Give it the trailing axes of a sample, with 1 on the padded ones."
         )
-    return compute.reshape(filler.moved(compute).as_flat(), shape)
+    return filler
+
+
+def read_array_fill(fill: Any, dtype: str, compute: Backend, output: Backend) -> Array:
+    """Return a fill that is not one number as an array of `compute`. Raise if the dtype cannot hold it."""
+    try:
+        filler = read_arrays(Field([fill], Destination(output.name)), dtype)
+    except CollateError as error:
+        raise CollateError(f"in the fill: {problem_of(error)}") from None
+    return compute.reshape(filler.moved(compute).as_flat(), filler.sample_shape())
+
+
+def broadcasts_over(shape: Shape, block: Shape) -> bool:
+    return len(shape) <= len(block) and all(a in (1, b) for a, b in zip(shape[::-1], block[::-1], strict=False))

@@ -38,10 +38,11 @@ _SIDES_AND_MODES = {
 }
 _ADDED = _any_value("padding_mask", "index_dtype")  # the kernel writes neither
 _JOINING = _any_value("offsets", "sample_index") | {"index_into": lambda target: not isinstance(target, list)}
+_PLAIN_FILL = {"fill": lambda fill: is_scalar(fill) or isinstance(fill, tuple)}  # not one that may carry a gradient
 _NUMBER_FILL_ROWS_FIRST = {"fill": lambda fill: isinstance(fill, int | float | complex), "batch_first": bool}
 
 SUPPORTED: dict[str, dict[str, _Test]] = {
-    CORE: _BASIC | _ADDED | _SIDES_AND_MODES | _JOINING | _any_value("batch_first", "nested") | {"fill": is_scalar},
+    CORE: _BASIC | _ADDED | _SIDES_AND_MODES | _JOINING | _any_value("batch_first", "nested") | _PLAIN_FILL,
     KERNEL: _BASIC | _FILL_AT_ONE_END | _NUMBER_FILL_ROWS_FIRST | _any_value("nested"),
     DEVICE: _BASIC | _ADDED | _SIDES_AND_MODES | _any_value("fill", "batch_first", "nested"),
     TUNED: _BASIC | _ADDED | _FILL_AT_ONE_END | _any_value("fill", "batch_first", "nested"),

@@ -88,6 +88,41 @@ def test_long_copies(lib, monkeypatch, size):
     assert found == expected
 
 
+@pytest.mark.parametrize("fill", [[7], [8, 9], [[8], [9]], [[[8]], [[9]]], [[[[7]]]], [0.5, 1], [300, 1], []], ids=str)
+def test_array_fills(backends, monkeypatch, fill):
+    rng = random.Random(str(fill))
+    choices = {
+        "axis": [1, (0, 1), -1],
+        "side": ["left", "center"],
+        "mode": ["edge", "wrap"],
+        "length": [2],
+        "truncate": ["left", "right"],
+        "dtype": ["uint8", "float32", "bfloat16"],
+        "batch_first": [False],
+        "padding_mask": [True],
+        "nested": [True],
+    }
+
+    def outcomes(options, settings, batches):
+        collator = ck.Collator({"x": ck.Pad(fill, optional=True, lengths=True, **options)}, **settings)
+        return [outcome(collator, samples) for samples in batches for _ in until_compiled()]
+
+    for _ in range(40):
+        options = {name: rng.choice(values) for name, values in choices.items() if rng.random() < 0.2}
+        if "nested" in options or "axis" in options:
+            options.pop("batch_first", None)
+        if "length" not in options:
+            options.pop("truncate", None)
+        settings = {"backend": rng.choice(backends), "rows": rng.choice([None, 3]), "max_bytes": rng.choice([80, 999])}
+        form, inner = rng.choice([*forms(backends)]), rng.choice([(), (2,), (2,), (3,), (2, 2)])
+        batches = [
+            [{} if size is None else {"x": form(np.ones((size, *inner), np.int64))} for size in sizes]
+            for sizes in ([2, 1], [3, None], [0, 0], [1, 0, 2])
+        ]
+        found, expected = both_ways(monkeypatch, functools.partial(outcomes, options, settings, batches))
+        assert found == expected, (options, settings, inner)
+
+
 @dataclasses.dataclass
 class Sample:
     x: object
@@ -100,6 +135,7 @@ class Sample:
         ck.Pad(mask=True, lengths=True),
         ck.Pad(-1, side="left", max_length=2, truncate="left", dtype="float32"),
         ck.Pad(axis=(0, 1), multiple_of=4),
+        ck.Pad([8, 9]),
         ck.Pad(batch_first=False, buckets=[4, 8]),
         ck.Concat(offsets=True, multiple_of=8),
     ],

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..._backends import HOST, Array, Backend, Layout, Written
-from ..._base.dtypes import info
+from ..._base.dtypes import SMALL_FLOATS, info
 from ..._base.errors import CollateError, require_axes
 from ..._base.offsets import Ints, Shape, offsets_of, runs
 from ..._columns.column import ArrayColumn, Column, FlatColumn
@@ -20,7 +20,7 @@ from ..._columns.field import Field
 from ..._columns.gathering import in_wanted_dtype
 from ..arrangement import Amendment, Arrangement, Extent, Output
 from ..batch_array import BatchArray, windows
-from ..fill import apply_array_fill, is_scalar, require_fill_across, scalar_fill
+from ..fill import apply_array_fill, broadcasts_over, is_scalar, read_array_fill, require_fill_across, scalar_fill
 from ..index_dtype import checked_index_dtype, first_unheld
 from ..routes import DEVICE, TUNED
 from ..rule import MASK_ROLES
@@ -60,6 +60,9 @@ class Padding(Arrangement):
             self.values_shard_axis = self.shard_axis = None
         self.mask_dtype = mask_dtype
         self.leader_name = leader_name
+        self._core_fill = fill
+        if not is_scalar(fill):  # the core writes zeros, and its extent tells the amendment where they lie
+            self._core_fill, self.core_roles = 0, (*self.roles, "extent")
 
     def _lengths_dtype(self, output: Backend) -> str:
         if self.spec.index_dtype is None:
@@ -71,7 +74,7 @@ class Padding(Arrangement):
         if lengths_dtype not in _CORE_INDEX_DTYPES:  # the amendment converts them
             lengths_dtype = "int64"
         return {
-            "values": Output("values", column.dtype, self.fill, self.values_shard_axis),
+            "values": Output("values", column.dtype, self._core_fill, self.values_shard_axis),
             "mask": Output("mask", column.output.resolve_dtype(self.mask_dtype), 1, self.shard_axis),
             "padding_mask": Output("mask", "bool", 1, self.shard_axis),
             "lengths": Output("lengths", lengths_dtype, None, self.shard_axis),
@@ -97,6 +100,8 @@ class Padding(Arrangement):
 
     def amendment(self, column: Column, ndim: int) -> Amendment | None:
         steps: list[Amendment] = []
+        if not is_scalar(self.fill):
+            steps.append(self._array_filling(column, ndim))
         if "padding_mask" in self.roles:
             steps.append(partial(_invert, self.roles.index("padding_mask")))
         if "lengths" in self.roles and (dtype := self._lengths_dtype(column.output)) not in _CORE_INDEX_DTYPES:
@@ -104,6 +109,28 @@ class Padding(Arrangement):
         if len(steps) > 1:
             return lambda arrays: all(step(arrays) for step in steps)
         return next(iter(steps), None)
+
+    def _array_filling(self, column: Column, ndim: int) -> Amendment:
+        """Return the amendment that writes an array fill over the core's zeros."""
+        if column.dtype in SMALL_FLOATS:
+            raise CollateError("the core gives these floats as their bits.")
+        spec, batch_axis, axes = self.spec, self.batch_axis, tuple(axis % ndim for axis in self.spec.axes)
+        self._require_fill_across(ndim, axes)
+        filler = read_array_fill(self.fill, column.dtype, HOST, column.output)
+
+        def write_fill(arrays: list[Any]) -> bool:
+            (lengths, widths), block = arrays.pop(), arrays[0].swapaxes(0, batch_axis)
+            if not broadcasts_over(filler.shape, block.shape):
+                return False
+            real = _without_fill(HOST, np.minimum(lengths, widths), axes, block.shape[1:], spec)
+            np.copyto(block, filler, where=~real)
+            return True
+
+        return write_fill
+
+    def _require_fill_across(self, ndim: int, axes: Shape) -> None:
+        varying = [axis for axis, width in zip(axes, self.spec.widths, strict=True) if width.length is None]
+        require_fill_across(self.fill, ndim, varying)
 
     def kernel_launch(self, output: Backend, outputs: Sequence[Output], axes: Shape) -> Callable[..., Any] | None:
         return output.kernel_launch({each.role: each.dtype for each in outputs}, axes, self.spec.several)
@@ -126,9 +153,7 @@ class Padding(Arrangement):
                 column.require_lengths(full, given[0][: len(full)], self.leader_name)
         shape = with_sizes(column.sample_shape(), axes, widths)
         require_axes(len(shape) + len(lead or (1,)))
-        require_fill_across(
-            self.fill, len(shape), [axis for axis, each in zip(axes, spec.widths, strict=True) if each.length is None]
-        )
+        self._require_fill_across(len(shape), axes)
         _spend(field, full, math.prod(shape) * info(column.wanted or column.dtype).itemsize)
         if field.row_count > len(full):
             full = np.concatenate([full, np.zeros((field.row_count - len(full), len(axes)), np.int64)])
@@ -277,19 +302,22 @@ def write_block(
         written = Written(compute.pad(arrays, layout))
     if is_scalar(fill):
         return written
-
-    if spec.mode != "constant":  # then only absent samples have the fill
-        axes = ()
-    if written.mask is not None:
-        real = written.mask
-    elif axes:
-        real = compute.builder.mask(lengths, tuple(shape[axis] for axis in axes), spec.side)
-    else:
-        real = compute.builder.from_host(layout.table()[:, 0] > 0)
-    real = compute.builder.reshape(
-        real, (len(lengths), *with_sizes((1,) * len(shape), axes, [shape[at] for at in axes]))
-    )
+    if not axes:
+        lengths = layout.table()[:, :1]  # 0 for an absent sample
+    real = _without_fill(compute.builder, lengths, axes, shape, spec, written.mask)
     return written._replace(values=apply_array_fill(column, written.values, real, fill))
+
+
+def _without_fill(
+    builder: Backend, lengths: Ints, axes: Shape, shape: Shape, spec: PadSpec, mask: Array = None
+) -> Array:
+    """Return where a block has no fill, as a mask that broadcasts over it. `mask` is the field's, if that exists."""
+    cell, widths = (1,) * len(shape), tuple(shape[axis] for axis in axes)
+    if spec.mode != "constant" or not axes:  # then only absent samples have the fill
+        return builder.from_host(lengths.any(axis=1).reshape(-1, *cell))
+    if mask is None:
+        mask = builder.mask(lengths, widths, spec.side)
+    return builder.reshape(mask, (len(lengths), *with_sizes(cell, axes, widths)))
 
 
 def pad_again(
