@@ -30,8 +30,8 @@ def runs(starts: Any, lengths: Ints) -> Ints:
     return index
 
 
-def interleaved(firsts: Any, seconds: Any) -> Ints:
-    """Return `firsts[0], seconds[0], firsts[1], ...`. One of the two may be a single number."""
-    both = np.empty(2 * np.broadcast(firsts, seconds).size, np.int64)
+def interleaved(firsts: Ints, seconds: Any) -> Ints:
+    """Return `firsts[0], seconds[0], firsts[1], ...`. `seconds` may be a single number."""
+    both = np.empty(2 * len(firsts), np.int64)
     both[::2], both[1::2] = firsts, seconds
     return both
