@@ -197,3 +197,18 @@ def test_every_window_of_every_sample_is_compared(flatten, order):
 def test_nan_in_a_sample_is_not_blamed_on_batching():
     with pytest.raises(ck.CollateError, match="has NaN alone too"):
         ck.check(ck.Collator(ck.Pad(mask=True)), lambda it: it.values, [[np.nan], [2.0, 3.0]], like=())
+
+
+@pytest.mark.parametrize("mask_value", [-1e4, -1e9, np.finfo("float32").min])
+def test_masked_logits_do_not_hide_a_fault_in_silence(mask_value):
+    def model(batch, heeds_mask, mask_value=mask_value):
+        counts = batch["attention_mask"].sum(1) if heeds_mask else batch["input_ids"].shape[1]
+        means = batch["input_ids"].sum(1) / counts / 10
+        return {"logits": np.column_stack([means, means + mask_value])}
+
+    recipe, rows = ck.CausalLM(0), [[1, 2, 3, 4], [6, 7]]
+    assert ck.check(recipe, lambda batch: model(batch, True), rows) == 0
+    with pytest.warns(ck.CollateWarning, match=r"huge negative values in the output 'logits'.* sample 1 differs"):
+        ck.check(recipe, lambda batch: model(batch, False), rows)
+    with pytest.raises(ck.CollateError, match="differs by"):
+        ck.check(recipe, lambda batch: model(batch, False, -np.inf), rows)

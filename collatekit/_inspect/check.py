@@ -24,6 +24,7 @@ from .check_function import run_function
 from .results import ONLY, Results, Runs, shown
 
 _ROWS_AT_ONCE = 4096  # of a table
+_MASKED_BELOW = -9000  # models rule a logit out by adding -10,000 or less
 
 
 def check(
@@ -78,6 +79,7 @@ def check(
     if worst <= tolerance:
         if reason := runs.blind_spot():
             warn(f"check could miss a fault, since {reason}.")
+        _warn_of_hidden_difference(runs, tolerance)
         return worst
     if np.isnan(runs.alone[row][path]).any():
         causes = [NAN_ALONE]
@@ -92,6 +94,22 @@ def check(
         path=shown(path),
         sample=runs.owners[row],
     )
+
+
+def _warn_of_hidden_difference(runs: Runs, tolerance: float) -> None:
+    """Warn if a difference is within the tolerance only because masked logits make its output's magnitude huge."""
+
+    def unmasked(results: Results) -> Results:
+        return {path: np.where(array.real < _MASKED_BELOW, 0, array) for path, array in results.items()}
+
+    together, alone = list(map(unmasked, runs.together)), list(map(unmasked, runs.alone))
+    worst, row, path = _largest_difference(runs._replace(together=together), alone)
+    if worst > tolerance:
+        name = "the output" if path[0] is ONLY else f"the output {path[0]!r}"
+        warn(
+            f"check could miss a fault, since huge negative values in {name} dwarf the others. Among those others, "
+            f"sample {runs.owners[row]} differs by {worst:.2g}. If the huge ones mask logits, set them to -inf or 0."
+        )
 
 
 def _largest_difference(runs: Runs, alone: Sequence[Results]) -> tuple[float, int, Path]:
