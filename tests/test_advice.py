@@ -184,3 +184,20 @@ def test_a_class_that_refuses_added_keys(options):
 
 def test_a_batch_of_nothing_but_none():
     assert "all 2 samples are None" in message_of(ck.Collator(skip_none=True), [None, None])
+
+
+def test_a_nan_in_place_of_a_list():
+    assert "replace it by None, and add optional=True" in message_of(ck.Collator(ck.Pad()), [[1, 2], float("nan")])
+    assert ck.collate([[1, 2], None], ck.Pad(optional=True)).tolist() == [[1, 2], [0, 0]]
+
+
+def test_none_among_text():
+    message = message_of(ck.collate, [{"name": "a"}, {"name": None}])
+    assert "Keep()" in message
+    assert "optional" not in message
+    assert ck.collate([{"name": "a"}, {"name": None}], {"name": ck.Keep()}) == {"name": ["a", None]}
+
+
+def test_a_leader_with_another_rule():
+    collator = ck.Collator({"a": ck.Pad(), "b": ck.Concat(like="a")})
+    assert "that field has another rule" in message_of(collator, [{"a": [1], "b": [2]}])

@@ -107,6 +107,15 @@ def test_a_narrower_output_of_packed_rows_warns_and_like_says_which_it_is(lib):
     assert [each["lp"] for each in lib.plain(by_row)] == [[2, 3, 4, 5, 0]] * 2
 
 
+def test_a_narrower_output_of_a_flattened_row_is_refused_with_advice(lib):
+    recipe = ck.CausalLM(0, flatten=True)
+    batch = recipe(lib.each([1, 2, 3], [4, 5]))
+    batch["lp"] = batch["input_ids"][:, 1:]
+    with pytest.raises(ck.CollateError, match="Like lengths=lambda n: n - 1"):
+        recipe.unbatch(batch, like={"lp": "input_ids"})
+    assert [each["lp"] for each in lib.plain(recipe.unbatch(batch, like=ALL_BUT_LAST))] == [[2, 3], [5]]
+
+
 @pytest.mark.parametrize("form", [{"pack": 6}, {"flatten": True}])
 @pytest.mark.parametrize(("width", "lengths"), [(-2, lambda n: n - 1), (-1, lambda n: n), (2, lambda n: n // 2 + 1)])
 def test_lengths_that_do_not_fit_their_documents_are_refused(lib, form, width, lengths):

@@ -149,7 +149,10 @@ class Backend:
 
     def lacks(self, name: str) -> CollateError:
         """Return the error for a dtype that this library does not have."""
-        return CollateError(f"{self.name} has no dtype {name}.\nGive the rule a dtype=, or use Keep().")
+        fix = "Give the rule a dtype="
+        if name.startswith(("datetime64", "timedelta64")):
+            fix = "Convert the samples to numbers, as with astype('int64')"
+        return CollateError(f"{self.name} has no dtype {name}.\n{fix}, or use Keep().")
 
     def astype(self, array: Array, name: str) -> Array:
         with self.scope():

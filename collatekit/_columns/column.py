@@ -19,6 +19,7 @@ from .field import Field, read_by_core
 from .numbers import row_at
 
 TAKE_FIRST = "If a tokenizer added a batch axis, take [0] of each sample."
+_NAN_IS_NOT_NONE = "A NaN is read as a number. If it marks a missing value, replace it by None, and add optional=True."
 Declared = tuple[int | None, ...]  # the shape that a rule asks of each sample, with None for any size
 
 
@@ -164,7 +165,9 @@ class ArrayColumn(Column):
         shapes, first = self.shapes, self.sample_shape()
         ndim = len(first)
         if len(set(map(len, shapes))) > 1:
-            self.require_same_shapes([len(shape) == ndim for shape in shapes], "Give all the same axes.")
+            has_nan = any([isinstance(value, float) and math.isnan(value) for value in self.field.present])
+            advice = _NAN_IS_NOT_NONE if has_nan else "Give all the same axes."
+            self.require_same_shapes([len(shape) == ndim for shape in shapes], advice)
         if not all([-ndim <= axis < ndim for axis in axes]):
             raise self.field.error(
                 next(iter(self.rows), None),

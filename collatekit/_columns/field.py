@@ -104,7 +104,10 @@ class Field:
 
     def require_all(self) -> None:
         if self.present is not self.values:
-            fix = _FOR_NONE.get(self.path, "Give the field a rule with optional=True, or use Keep().")
+            fix = "Give the field a rule with optional=True, or use Keep()."
+            if self.types & {str, bytes}:
+                fix = "Use Keep(), which lists text and None as they are."
+            fix = _FOR_NONE.get(self.path, fix)
             raise self.error(self.first_absent(), f"found None, but expected data.\n{fix}")
 
     def foreign_place(self) -> Backend | None:

@@ -124,9 +124,8 @@ class ArrayRule(Rule):
 
 
 def missing_leader(option: str, key: Any, expected: str, place: Place) -> CollateError:
-    return CollateError(
-        f"{option}={key!r} must name a sibling field with a {expected} rule, but the fields are {list(place.siblings)}."
-    )
+    found = "that field has another rule" if key in list(place.siblings) else f"the fields are {list(place.siblings)}"
+    return CollateError(f"{option}={key!r} must name a sibling field with a {expected} rule, but {found}.")
 
 
 def read_carried_mask(

@@ -227,6 +227,8 @@ def common_container(field: Field, rule: Any) -> Container:
     if rule is not None and not _has_fields_for(rule, first, kinds):
         if table_kind(type(first))[1] in ("table", "lazy"):
             raise field.error(field.rows[0], f"found a {type(first).__name__} as one sample.\n{FOR_TABLES}")
+        if table_kind(type(first)) == ("pandas", "column"):
+            raise field.error(field.rows[0], "found a pandas Series, which has no fields.\nPass its to_dict().")
         form = "tuple" if isinstance(rule, Positions) else "dict"
         fix = "Rules mirror the sample: a dict for a mapping, a tuple for a tuple, a lone rule for an array."
         if kinds == {"object"} and not is_built_in(type(first)):

@@ -1,5 +1,6 @@
 """What every route of torch must keep: gradients, odd layouts and small floats."""
 
+import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
@@ -107,3 +108,10 @@ def test_take_join_and_move_keep_gradients(lib, rule):
     taken = ck.move(collator.take(joined, [2, 0, 0], trim=True), float_dtype="float32")
     sum(sample["x"].sum() for sample in collator.unbatch(taken)).backward()
     assert [row.grad.tolist() for row in rows] == [[1], [2, 2, 2], [0, 0]]
+
+
+def test_dates_are_refused_with_advice(lib):
+    dates, collator = [np.array(["1970-01-03"], "datetime64[D]")], ck.Collator(**lib.options)
+    with pytest.raises(ck.CollateError, match=r"astype\('int64'\)"):
+        collator(dates)
+    assert collator([date.astype("int64") for date in dates]).tolist() == [[2]]

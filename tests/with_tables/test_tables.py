@@ -142,6 +142,16 @@ def test_a_null_inside_a_list_names_its_row(convert, rule, row):
 
 TABLE = pa.table({"x": [[1], [2]]})
 HOLED = pa.ExtensionArray.from_storage(TENSORS.type, pa.array([[1] * 4, [1, 2, 3, None]], TENSORS.storage.type))
+
+
+def test_a_pandas_row_as_a_sample_is_refused_with_advice():
+    rows = [row for _, row in pd.DataFrame({"ids": [[1, 2], [3]]}).iterrows()]
+    collator = ck.Collator({"ids": ck.Pad()})
+    with pytest.raises(ck.CollateError, match=r"to_dict\(\)"):
+        collator(rows)
+    assert collator([row.to_dict() for row in rows])["ids"].tolist() == [[1, 2], [3, 0]]
+
+
 NANOSECONDS = pl.Series([1000, 1001]).cast(pl.Datetime("ns"))
 
 

@@ -128,7 +128,10 @@ class TokenView(FieldView):
     def __init__(self, value: Any, shape: Shape) -> None:
         self.values = BatchArray(value)
         if self.values.shape[:2] != shape:
-            raise CollateError(f"shape {self.values.shape}, but the rows of tokens are {shape}.")
+            problem = f"shape {self.values.shape}, but the rows of tokens are {shape}."
+            if self.values.shape[:2] == (shape[0], shape[1] - 1):
+                problem += "\nFor an output that leaves out each last token, give its Like lengths=lambda n: n - 1."
+            raise CollateError(problem)
 
     @property
     def has_rows_first(self) -> bool:
