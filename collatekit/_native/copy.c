@@ -145,8 +145,28 @@ static int merge_axes(Axis *axes, int ndim) {
   return last + 1;
 }
 
+// Two axes whose lines lie end to end in the target, so that all the fill between two lines of values is one run.
+// The lines from `start` to `stop` have values.
+static void write_plane(Copy *copy, char *target, const char *source, int64_t start, int64_t stop, const Axis *axes) {
+  const Axis *line = &axes[1];
+  int itemsize = DTYPES[copy->dtypes.target].itemsize;
+  int64_t stride = line->target_stride, done = 0;  // in elements
+  for (int64_t at = start; at < stop; at++) {
+    int64_t first = at * line->width + line->lead;
+    fill_line(target + done * stride, stride, copy->fill, first - done, itemsize);
+    copy_line(copy, target + first * stride, source + (at - start) * axes->source_stride, line);
+    done = first + line->size;
+  }
+  fill_line(target + done * stride, stride, copy->fill, axes->width * line->width - done, itemsize);
+}
+
 static void write_axes(Copy *copy, char *target, const char *source, const Axis *axis, int ndim) {
   int64_t start = source ? axis->lead : 0, stop = source ? start + axis->size : 0, stride = axis->target_stride;
+  int itemsize = DTYPES[copy->dtypes.target].itemsize;
+  if (ndim == 2 && stride == axis[1].width * axis[1].target_stride) {
+    write_plane(copy, target, source, start, stop, axis);
+    return;
+  }
   if (ndim > 1) {
     for (int64_t at = 0; at < axis->width; at++) {
       const char *part = at >= start && at < stop ? source + (at - start) * axis->source_stride : NULL;
@@ -154,7 +174,6 @@ static void write_axes(Copy *copy, char *target, const char *source, const Axis 
     }
     return;
   }
-  int itemsize = DTYPES[copy->dtypes.target].itemsize;
   fill_line(target, stride, copy->fill, start, itemsize);
   if (source) copy_line(copy, target + start * stride, source, axis);
   if (stop < axis->width) fill_line(target + stop * stride, stride, copy->fill, axis->width - stop, itemsize);
