@@ -208,7 +208,28 @@ def test_masked_logits_do_not_hide_a_fault_in_silence(mask_value):
 
     recipe, rows = ck.CausalLM(0), [[1, 2, 3, 4], [6, 7]]
     assert ck.check(recipe, lambda batch: model(batch, True), rows) == 0
-    with pytest.warns(ck.CollateWarning, match=r"huge negative values in the output 'logits'.* sample 1 differs"):
+    with pytest.warns(ck.CollateWarning, match=r"large negative values in the output 'logits'.* sample 1 differs"):
         ck.check(recipe, lambda batch: model(batch, False), rows)
     with pytest.raises(ck.CollateError, match="differs by"):
         ck.check(recipe, lambda batch: model(batch, False, -np.inf), rows)
+
+
+def test_a_small_mask_value_does_not_hide_a_fault_either():
+    collator = ck.Collator(ck.Pad())
+    with pytest.warns(ck.CollateWarning, match="large negative values"):
+        ck.check(collator, lambda ids: np.column_stack([ids.mean(1) / 500, [-100.0] * len(ids)]), [[1, 2], [3]])
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32"])
+def test_ids_that_differ_within_the_tolerance_warn(dtype):
+    def model(ids):
+        return (50257 - (ids[:, -1] == 0)).astype(dtype)
+
+    with pytest.warns(ck.CollateWarning, match="sample 1, the output has other integers"):
+        assert ck.check(ck.Collator(ck.Pad()), model, [[1, 2], [3]]) == 1 / 50257
+
+
+def test_a_list_of_numbers_is_refused_with_advice():
+    with pytest.raises(ck.CollateError, match="or one array"):
+        ck.check(ck.Collator(ck.Pad()), lambda ids: ids.sum(1).tolist(), [[1, 2], [3]])
+    assert ck.check(ck.Collator(ck.Pad()), lambda ids: ids.sum(1), [[1, 2], [3]]) == 0

@@ -24,7 +24,7 @@ from .check_function import run_function
 from .results import ONLY, Results, Runs, shown
 
 _ROWS_AT_ONCE = 4096  # of a table
-_MASKED_BELOW = -9000  # models rule a logit out by adding -10,000 or less
+_MASKED_BELOW = -90  # models rule a logit out by adding -100 or less
 
 
 def check(
@@ -97,19 +97,30 @@ def check(
 
 
 def _warn_of_hidden_difference(runs: Runs, tolerance: float) -> None:
-    """Warn if a difference is within the tolerance only because masked logits make its output's magnitude huge."""
-
-    def unmasked(results: Results) -> Results:
-        return {path: np.where(array.real < _MASKED_BELOW, 0, array) for path, array in results.items()}
-
-    together, alone = list(map(unmasked, runs.together)), list(map(unmasked, runs.alone))
+    """Warn of a difference that is within the tolerance only because its output holds large values."""
+    together: list[Results] = [{} for _ in runs.together]
+    alone: list[Results] = [{} for _ in runs.alone]
+    for row, results in enumerate(runs.together):
+        for path, found in results.items():
+            expected = runs.alone[row][path]
+            if found.dtype.kind in "iu" and (found != expected).any():
+                warn(
+                    f"check could miss a fault: for sample {runs.owners[row]}, {_named(path)} has other integers in a "
+                    "batch than alone. If they are ids, that is a fault. If they are amounts, return them as floats."
+                )
+                return
+            is_masked = np.minimum(found.real, expected.real) < _MASKED_BELOW
+            together[row][path], alone[row][path] = np.where(is_masked, 0, found), np.where(is_masked, 0, expected)
     worst, row, path = _largest_difference(runs._replace(together=together), alone)
     if worst > tolerance:
-        name = "the output" if path[0] is ONLY else f"the output {path[0]!r}"
         warn(
-            f"check could miss a fault, since huge negative values in {name} dwarf the others. Among those others, "
-            f"sample {runs.owners[row]} differs by {worst:.2g}. If the huge ones mask logits, set them to -inf or 0."
+            f"check could miss a fault, since large negative values in {_named(path)} dwarf the others. Among those, "
+            f"sample {runs.owners[row]} differs by {worst:.2g}. If the large ones mask logits, set them to -inf or 0."
         )
+
+
+def _named(path: Path) -> str:
+    return "the output" if path[0] is ONLY else f"the output {path[0]!r}"
 
 
 def _largest_difference(runs: Runs, alone: Sequence[Results]) -> tuple[float, int, Path]:
@@ -140,7 +151,7 @@ def _largest_difference(runs: Runs, alone: Sequence[Results]) -> tuple[float, in
                     sample=owners[row],
                 )
             differs = found != expected
-            gaps = np.abs(found[differs] - expected[differs])
+            gaps = np.abs(found[differs] * 1.0 - expected[differs])  # unsigned integers would wrap
             if gaps.size:
                 size = float(gaps.max() / scale) if np.isfinite(gaps).all() else math.inf
                 worst = max(worst, (size, row, path), key=itemgetter(0))

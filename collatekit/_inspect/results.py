@@ -43,7 +43,7 @@ def named_outputs(found: Any) -> dict[Any, Any]:
     elif isinstance(found, tuple) or (isinstance(found, list) and all(map(is_array, found))):
         found = children(found)
     elif not isinstance(found, Mapping):
-        raise CollateError(f"the model gave {type(found).__name__}, but expected a dict, such as {{'logits': logits}}.")
+        raise CollateError(f"the model gave {type(found).__name__}, but expected a dict of arrays, or one array.")
     outputs = {name: value for name, value in found.items() if any(arrays_in(value, ()))}
     if lists := [name for name, value in found.items() if name not in outputs and isinstance(value, list) and value]:
         warn(f"check compares only arrays, and so skips the lists {lists}. Return them as arrays, or leave them out.")
@@ -65,6 +65,7 @@ def arrays_in(value: Any, path: Path, least_axes: int = 1) -> Iterator[tuple[Pat
 
 
 def on_host(outputs: Any, least_axes: int) -> Results:
-    """Return copies of all arrays among these outputs, in double precision."""
+    """Return copies of all arrays among these outputs, with floats in double precision."""
     found = {path: BatchArray(array).host() for path, array in arrays_in(outputs, (), least_axes)}
-    return {path: it.astype(np.complex128 if it.dtype.kind == "c" else np.float64) for path, it in found.items()}
+    wide = {"c": np.complex128, "i": np.int64, "u": np.uint64}
+    return {path: it.astype(wide.get(it.dtype.kind, np.float64)) for path, it in found.items()}
