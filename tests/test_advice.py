@@ -201,3 +201,16 @@ def test_none_among_text():
 def test_a_leader_with_another_rule():
     collator = ck.Collator({"a": ck.Pad(), "b": ck.Concat(like="a")})
     assert "that field has another rule" in message_of(collator, [{"a": [1], "b": [2]}])
+
+
+def test_an_array_fill_for_samples_that_are_all_empty():
+    assert "shape=" in message_of(ck.Collator(ck.Pad([1, 0, 0])), [[], []])
+    assert ck.collate([[], []], ck.Pad([1, 0, 0], shape=(None, 3), length=1)).tolist() == [[[1, 0, 0]]] * 2
+
+
+@pytest.mark.parametrize("samples", [[[1, 2, 3]] * 2, [[1, 2]] * 3])
+def test_a_batch_first_output_of_a_time_major_field(samples):
+    collator, samples = ck.Collator({"x": ck.Pad(batch_first=False, mask=True)}), [{"x": row} for row in samples]
+    assert "swap its axes" in message_of(lambda: list(collator.map(lambda batch: batch["x"].T, samples, like="x")))
+    found = collator.map(lambda batch: batch["x"].T.swapaxes(0, 1), samples, like="x")
+    assert [{"x": row.tolist()} for row in found] == samples

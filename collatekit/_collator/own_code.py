@@ -78,7 +78,8 @@ class OwnCode(Random):
             raise
         if edited is None and not may_skip:
             raise CollateError(
-                "edit returned None.\nReturn the sample. To leave it out, give a Collator skip_none=True.",
+                "edit returned None.\nReturn the sample. To leave it out, give a Collator skip_none=True. "
+                "A text recipe or Pack has no such option: filter its samples first.",
                 sample=number,
             )
         return edited

@@ -90,7 +90,13 @@ class PaddedView(FieldView):
         return CollateError(
             f"its width {self.widths} is {relation} the {self.led_widths} of the field it is like.\n"
             "Say which of its axes follow that field, or what its own lengths are: Like(field, axis=, lengths=)."
+            + self._time_major_advice()
         )
+
+    def _time_major_advice(self) -> str:
+        if self.batch_first:
+            return ""
+        return " That field is time-major, so the output must be (L, B, ...) too: swap its axes if it is not."
 
     @cached_property
     def begins_with_leader(self) -> bool:
@@ -158,7 +164,7 @@ class PaddedView(FieldView):
             raise CollateError(
                 f"its width {self.widths} is more than the {self.led_widths} of the field it is like.\n"
                 "For generated text, write Generated(field). If it has no entry for each token, leave it out of like=. "
-                "Otherwise give its axes or lengths: Like(field, axis=, lengths=)."
+                "Otherwise give its axes or lengths: Like(field, axis=, lengths=)." + self._time_major_advice()
             )
 
     def _read_lengths(self) -> Ints | None:

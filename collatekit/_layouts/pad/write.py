@@ -153,6 +153,7 @@ class Padding(Arrangement):
                 column.require_lengths(full, given[0][: len(full)], self.leader_name)
         shape = with_sizes(column.sample_shape(), axes, widths)
         require_axes(len(shape) + len(lead or (1,)))
+        _require_axes_of_fill(column, self.fill)
         self._require_fill_across(len(shape), axes)
         _spend(field, full, math.prod(shape) * info(column.wanted or column.dtype).itemsize)
         if field.row_count > len(full):
@@ -275,6 +276,11 @@ def _cropped(column: ArrayColumn, axes: Shape, full: Ints, kept: Ints, end: End 
     return column.with_parts(parts)
 
 
+def _require_axes_of_fill(column: ArrayColumn, fill: Any) -> None:
+    if not (is_scalar(fill) or column.shapes or column.declared):
+        raise CollateError("every sample is empty, so nothing tells the axes of the fill.\nGive a rule shape=.")
+
+
 def write_block(
     column: ArrayColumn, lengths: Ints, axes: Shape, shape: Shape, fill: Any, spec: PadSpec, masked: bool = False
 ) -> Written:
@@ -282,8 +288,7 @@ def write_block(
 
     With `masked`, an accelerator may return the mask too.
     """
-    if not (is_scalar(fill) or column.shapes or column.declared):
-        raise CollateError("every sample is empty, so nothing tells the axes of the fill.\nGive a rule shape=.")
+    _require_axes_of_fill(column, fill)
     element = scalar_fill(fill if is_scalar(fill) else 0, column.dtype)
     layout = Layout(
         lengths, axes, shape, column.rows, spec.side, column.dtype, element, spec.mode, TUNED in spec.routes
