@@ -229,6 +229,11 @@ def test_ids_that_differ_within_the_tolerance_warn(dtype):
         assert ck.check(ck.Collator(ck.Pad()), model, [[1, 2], [3]]) == 1 / 50257
 
 
+def test_the_lowest_int64_has_a_size():
+    with pytest.raises(ck.CollateError, match="differs by 1 of its largest value"):
+        ck.check(ck.Collator(ck.Pad()), lambda ids: np.where(ids[:, -1] == 0, -(2**63), 0), [[1, 2], [3]])
+
+
 def test_a_list_of_numbers_is_refused_with_advice():
     with pytest.raises(ck.CollateError, match="or one array"):
         ck.check(ck.Collator(ck.Pad()), lambda ids: ids.sum(1).tolist(), [[1, 2], [3]])

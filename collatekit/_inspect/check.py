@@ -24,7 +24,7 @@ from .check_function import run_function
 from .results import ONLY, Results, Runs, shown
 
 _ROWS_AT_ONCE = 4096  # of a table
-_MASKED_BELOW = -90  # models rule a logit out by adding -100 or less
+_MASKED_BELOW = -90  # models rule a logit out by adding -100 or less, and the logit itself may be positive
 
 
 def check(
@@ -130,7 +130,8 @@ def _largest_difference(runs: Runs, alone: Sequence[Results]) -> tuple[float, in
     scales: dict[Path, float] = {}  # samples may differ in their paths, as when each has a list of windows
     for results in (*alone, *batched):
         for path, array in results.items():
-            scales[path] = max(scales.get(path, 0), np.abs(array[np.isfinite(array)]).max(initial=0))
+            sizes = np.abs(array[np.isfinite(array)] * 1.0)  # as an integer, the lowest int64 would stay negative
+            scales[path] = max(scales.get(path, 0), sizes.max(initial=0))
     for path, scale in scales.items():
         for row, (one, other) in enumerate(zip(batched, alone, strict=True)):
             if path not in one and path not in other:
