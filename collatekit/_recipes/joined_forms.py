@@ -72,7 +72,7 @@ class Flattened(NamedTuple):
         ids, lengths, rule, kept = documents.ids, documents.ids.lengths, self.rule, None
         spans = rule.flattening.spans(lengths)
         if not self.shift:
-            offsets = spans.offsets if spans.sizes is lengths else offsets_of(lengths)  # the labels have no filler yet
+            offsets = offsets_of(lengths) if rule.flattening.has_filler else spans.offsets  # the labels have none yet
             documents.ignore_first_labels(offsets[:-1], lengths)
         labels, must_score = documents.labels, documents.must_score
         if must_score is not None:

@@ -33,7 +33,7 @@ class FlattenedRule(Rule):
         if self.flattening.has_filler:
             column.field.spend(spans.offsets.item(-1) * 8 * math.prod(cells.shape[1:]), None)
             with located(column.field.path):
-                cells = self.flattening.with_filler(column.compute, cells, column.dtype, column.lengths, fill)
+                cells = self.flattening.with_filler(column.compute, cells, column.dtype, column.lengths, spans, fill)
         return column.deliver(cells[None, ...], None)
 
     def write_positions(self, spans: Spans, output: Backend, dtype: str) -> Array:

@@ -49,13 +49,14 @@ class FlattenedView(TokenView):
         return self._batch(compute.concat(arrays, 1), np.concatenate([view.lengths for view in views]))
 
     def _batch(self, row: Array, lengths: Ints) -> Taken:
-        values = self.values
+        values, spans = self.values, self.flattening.spans(lengths)
         if self.flattening.has_filler:
-            row = self.flattening.with_filler(values.compute, row[0, ...], values.dtype, lengths, self.fill)[None, ...]
+            cells = self.flattening.with_filler(values.compute, row[0, ...], values.dtype, lengths, spans, self.fill)
+            row = cells[None, ...]
         if not self.marks:
             return values.deliver(row), {}
         output = BatchArray(self.marks[FLAT_MARKS[0]]).output
-        return values.deliver(row), self.flattening.marks(lengths, self.flattening.spans(lengths), output)
+        return values.deliver(row), self.flattening.marks(lengths, spans, output)
 
     def valid_mask(self) -> Array:
         return runs(-self.lengths, np.diff(self.starts))[None] < 0

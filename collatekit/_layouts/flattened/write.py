@@ -56,14 +56,14 @@ class Flattening(NamedTuple):
             marks["seq_lengths"] = output.integers(lengths, None, "int32")
         return marks
 
-    def with_filler(self, compute: Backend, cells: Array, dtype: str, lengths: Ints, fill: Any) -> Array:
+    def with_filler(self, compute: Backend, cells: Array, dtype: str, lengths: Ints, spans: Spans, fill: Any) -> Array:
         """Return the cells with filler after each document. A fill of None continues the count, as positions do."""
-        spans, offsets = self.spans(lengths).sizes, offsets_of(lengths)
-        if spans.sum() == offsets[-1]:
+        sizes, offsets = spans.sizes, offsets_of(lengths)
+        if spans.offsets[-1] == offsets[-1]:
             return cells
-        beyond = runs(1 - lengths, spans).clip(0)  # how far each cell lies behind its document's end
-        index = runs(offsets[:-1], spans) - beyond
-        index[np.repeat(lengths == 0, spans) if fill is None else beyond > 0] = offsets[-1]
+        beyond = runs(1 - lengths, sizes).clip(0)  # how far each cell lies behind its document's end
+        index = runs(offsets[:-1], sizes) - beyond
+        index[np.repeat(lengths == 0, sizes) if fill is None else beyond > 0] = offsets[-1]
         shape = (1, *cells.shape[1:])
         with compute.scope():
             filler = fill_array(self.first_position - 1 if fill is None else fill, dtype, compute, shape)
