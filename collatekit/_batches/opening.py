@@ -199,7 +199,7 @@ class _Opening:
 
 
 def _no_sibling(key: Any) -> FieldView:
-    raise CollateError(f"it follows {key!r}, which is no array field of the batch beside it that others can follow.")
+    raise CollateError(f"it follows {key!r}, but beside it there is no array field of that name that can be followed.")
 
 
 class _Siblings:

@@ -153,7 +153,7 @@ class Padding(Arrangement):
                 column.require_lengths(full, given[0][: len(full)], self.leader_name)
         shape = with_sizes(column.sample_shape(), axes, widths)
         require_axes(len(shape) + len(lead or (1,)))
-        _require_axes_of_fill(column, self.fill)
+        _require_axes_of_fill(column, self.fill)  # first, since the next check would judge axes that are unknown
         self._require_fill_across(len(shape), axes)
         _spend(field, full, math.prod(shape) * info(column.wanted or column.dtype).itemsize)
         if field.row_count > len(full):
