@@ -158,3 +158,7 @@ def test_imports_point_one_way(layer):
             r"^\s*(?:import|from) (torch|jax|cupy|mlx|array_api_compat)", path.read_text("utf-8"), re.MULTILINE
         )
         assert layer in ("_backends", "_workers") or not frameworks, path
+
+
+def test_the_import_leaves_numpys_generators_unloaded():
+    assert python("-c", "import sys, collatekit; print('numpy.random' in sys.modules)") == "False\n"

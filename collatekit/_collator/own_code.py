@@ -17,7 +17,7 @@ from .._layouts.like import Follower
 from .._tree import children, container_of, kind_of, rebuild
 from .draws import Random
 
-Edit = Callable[[Any, np.random.Generator], Any]
+Edit = Callable[[Any, "np.random.Generator"], Any]  # quoted, since NumPy imports that module on first use
 _IN_A_STREAM = 4  # the first word of a generator's seed, which keeps it apart from a call's
 
 
