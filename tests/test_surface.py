@@ -1,12 +1,14 @@
 """What is promised: the public names, the stored formats, the layers, and no import of a framework."""
 
 import ast
+import dataclasses
 import inspect
 import io
 import json
 import os
 import pickle
 import re
+import typing
 from pathlib import Path
 
 import pytest
@@ -162,3 +164,11 @@ def test_imports_point_one_way(layer):
 
 def test_the_import_leaves_numpys_generators_unloaded():
     assert python("-c", "import sys, collatekit; print('numpy.random' in sys.modules)") == "False\n"
+
+
+@pytest.mark.parametrize("name", [name for name in ck.__all__ if dataclasses.is_dataclass(getattr(ck, name))])
+def test_config_tools_can_read_the_types_of_a_class(name):
+    cls = getattr(ck, name)
+    of_fields, of_arguments = typing.get_type_hints(cls), typing.get_type_hints(cls.__init__)
+    of_arguments.pop("return", None)
+    assert of_arguments.items() <= of_fields.items()

@@ -1,6 +1,6 @@
 """What the collator, the text recipes and Pack have in common."""
 
-from __future__ import annotations
+# Annotations are not postponed here, since a subclass's __init__ would look up the fields' types in its own module.
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence

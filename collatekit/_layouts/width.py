@@ -1,6 +1,6 @@
 """The options that decide how wide a batch is, and which end of a sample is padded or cut."""
 
-from __future__ import annotations
+# Annotations are not postponed here, since a subclass's __init__ would look up the fields' types in its own module.
 
 import dataclasses
 from bisect import bisect_left

@@ -1,6 +1,6 @@
 """The base class of the text recipes: reading token ids, padding them, and reading the batch back."""
 
-from __future__ import annotations
+# Annotations are not postponed here, since a subclass's __init__ would look up the fields' types in its own module.
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
